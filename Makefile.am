@@ -1,0 +1,39 @@
+# One Makefile for the whole tree. Each part adds to these from the local.mk in its folder.
+bin_PROGRAMS =
+sbin_PROGRAMS =
+pkglibexec_PROGRAMS =
+noinst_PROGRAMS =
+check_PROGRAMS =
+noinst_LIBRARIES =
+TESTS =
+BUILT_SOURCES =
+CLEANFILES =
+EXTRA_DIST = LICENSE README.md bootstrap pyproject.toml
+
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/src -Igenerated $(FORTIFY) \
+	-DSBINDIR='"$(sbindir)"' -DPKGLIBEXECDIR='"$(pkglibexecdir)"' \
+	$(MSGPACK_CFLAGS) $(XXHASH_CFLAGS) $(SQLITE_CFLAGS) $(CRYPTO_CFLAGS) $(JANSSON_CFLAGS) \
+	$(INIH_CFLAGS) $(SECCOMP_CFLAGS) $(ARCHIVE_CFLAGS) $(CMOCKA_CFLAGS)
+
+# libev's watcher macros pun types, hence -fno-strict-aliasing.
+COMMON_CFLAGS = -std=gnu11 -pthread -fno-strict-aliasing -fstack-protector-strong \
+	-Wall -Wextra -Wshadow -Wvla -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes \
+	-Wno-unused-parameter -Wno-missing-field-initializers -Wno-format-truncation $(WERROR)
+AM_CFLAGS = $(COMMON_CFLAGS) -fPIC $(SANITIZE)
+AM_LDFLAGS = -Wl,--as-needed -Wl,-z,relro -Wl,-z,now
+ARFLAGS = cr
+
+include proto-spec/local.mk
+include src/base/local.mk
+include src/rpc/local.mk
+include src/image/local.mk
+include src/store/local.mk
+include src/vmm/local.mk
+include src/sandbox/local.mk
+include src/daemon/local.mk
+include src/agent/local.mk
+include src/clients/c/local.mk
+include src/cli/local.mk
+include tests/local.mk
+include bench/local.mk
+include docs/local.mk

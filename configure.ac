@@ -1,0 +1,38 @@
+AC_PREREQ([2.69])
+AC_INIT([hutch], [0.1.0])
+AC_CONFIG_SRCDIR([src/base/error.h])
+AC_CONFIG_AUX_DIR([build-aux])
+AM_INIT_AUTOMAKE([1.16 foreign subdir-objects tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+
+AC_PROG_CC
+AC_PROG_RANLIB
+AM_PROG_AR
+AC_CHECK_TOOL([OBJCOPY], [objcopy])
+AM_PATH_PYTHON([3.11])
+
+PKG_CHECK_MODULES([MSGPACK], [msgpack-c], [], [PKG_CHECK_MODULES([MSGPACK], [msgpack >= 4])])
+PKG_CHECK_MODULES([XXHASH], [libxxhash >= 0.8])
+PKG_CHECK_MODULES([SQLITE], [sqlite3])
+PKG_CHECK_MODULES([CRYPTO], [libcrypto >= 3])
+PKG_CHECK_MODULES([JANSSON], [jansson])
+PKG_CHECK_MODULES([INIH], [inih])
+PKG_CHECK_MODULES([SECCOMP], [libseccomp])
+PKG_CHECK_MODULES([ARCHIVE], [libarchive])
+PKG_CHECK_MODULES([CMOCKA], [cmocka], [], [AC_MSG_WARN([without cmocka, make check will fail])])
+AC_CHECK_LIB([ev], [ev_run], [AC_SUBST([EV_LIBS], ['-lev -lm'])], [AC_MSG_ERROR([libev is required])])
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
+AS_IF([test "x$enable_werror" = xyes], [AC_SUBST([WERROR], [-Werror])])
+
+AC_ARG_ENABLE([sanitizers], [AS_HELP_STRING([--enable-sanitizers], [build with ASan and UBSan])])
+AS_IF([test "x$enable_sanitizers" = xyes], [
+    AC_SUBST([SANITIZE], ['-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer'])
+    # ASan cannot be linked statically, so the agent has UBSan alone.
+    AC_SUBST([SANITIZE_STATIC], ['-fsanitize=undefined -fno-sanitize-recover=all -static-libubsan'])
+], [
+    AC_SUBST([FORTIFY], ['-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2'])
+])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT

@@ -1,0 +1,20 @@
+schema_sources = \
+	proto-spec/agent.toml proto-spec/daemon.toml proto-spec/guest.toml \
+	proto-spec/sandbox.toml proto-spec/stored.toml proto-spec/wire.toml \
+	proto-spec/generate.py proto-spec/generator/__init__.py proto-spec/generator/model.py \
+	proto-spec/generator/c_client.py proto-spec/generator/c_routes.py \
+	proto-spec/generator/c_tables.py proto-spec/generator/c_types.py \
+	proto-spec/generator/reference.py
+
+generated = \
+	generated/hutch/codes.h generated/hutch/types.h generated/hutch/calls.h \
+	generated/clients/c/calls.c generated/rpc/schema.h generated/rpc/schema.c \
+	generated/daemon/routes.h generated/daemon/routes.c \
+	generated/agent/routes.h generated/agent/routes.c generated/api.md
+
+$(generated) &: $(schema_sources)
+	$(AM_V_GEN)$(PYTHON) -B $(srcdir)/proto-spec/generate.py generated
+
+BUILT_SOURCES += $(generated)
+CLEANFILES += $(generated)
+EXTRA_DIST += $(schema_sources)

@@ -1,0 +1,26 @@
+/* Everything that depends on the CPU architecture. Another architecture is another row. */
+#pragma once
+
+struct arch {
+    const char *debian;             /* as dpkg names it */
+    const char *kernel_packages[3]; /* Debian's names for the guest kernel, best first */
+    const char *kernel_args;        /* for every guest */
+    const char *clock_rate_arg;     /* tells an emulated guest its cycle counter's rate, in kHz */
+    const char *cpuinfo_keys[3];    /* the lines of /proc/cpuinfo that a snapshot depends on */
+    const char *qemu;               /* the program */
+    const char *qemu_machine;       /* its -machine option */
+};
+
+static const struct arch arch = {
+#if defined(__x86_64__)
+    .debian = "amd64",
+    .kernel_packages = {"linux-image-6.12-cloud-amd64", "linux-image-cloud-amd64"},
+    .kernel_args = "console=ttyS0 i8042.noaux i8042.nomux i8042.nopnp i8042.dumbkbd",
+    .clock_rate_arg = "tsc=reliable tsc_early_khz",
+    .cpuinfo_keys = {"model name", "flags"},
+    .qemu = "qemu-system-x86_64",
+    .qemu_machine = "microvm,pit=off,pic=off,rtc=off",
+#else
+#error "hutch does not know this architecture"
+#endif
+};
