@@ -1,0 +1,9 @@
+/* A sandbox's own disk. */
+#pragma once
+
+#include "base/error.h"
+
+#include <stdint.h>
+
+/* Makes a new sparse file, mode 0600, that holds an empty ext4 file system. Blocks. */
+int disk_create(const char *path, uint32_t size_mib, struct error *err);

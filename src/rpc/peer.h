@@ -1,0 +1,104 @@
+/*
+ * One end of a MessagePack-RPC conversation. It does no I/O: its transport appends to `in` and
+ * calls rpc_peer_dispatch(), and drains `out` when `on_output` says that there is some.
+ *
+ * Every callback runs inside rpc_peer_dispatch(), rpc_peer_drained() or rpc_peer_close(). What it
+ * is given is valid until it returns; rpc_value_copy() keeps it longer. A callback may call, reply
+ * and use streams freely, but must leave closing the peer to the transport.
+ */
+#pragma once
+
+#include "base/buf.h"
+#include "base/error.h"
+#include "base/list.h"
+#include "base/map.h"
+#include "rpc/frame.h"
+#include "rpc/schema.h"
+
+#define RPC_CALLS_MAX 1024 /* unanswered, in each direction */
+
+/* A request from the other side. It lives until it is answered, even if the peer goes first. */
+struct rpc_call {
+    struct rpc_peer *peer; /* NULL once the peer has closed; the answer is then dropped */
+    const struct rpc_method *method;
+    uint32_t id;
+
+    /*
+     * The handler may set these. `on_cancel` runs at most once: when the caller cancels, or when
+     * the peer closes. The call must still be answered, then or later.
+     */
+    void (*on_cancel)(struct rpc_call *call);
+    void *arg;
+
+    struct list node;
+};
+
+struct rpc_route {
+    const struct rpc_method *method;
+    void (*serve)(struct rpc_call *call, const void *params);
+};
+
+struct rpc_service {
+    const struct rpc_route *routes; /* sorted by name */
+    size_t count;
+};
+
+/* Exactly one of `err` and `result` is set. */
+typedef void rpc_reply_fn(void *arg, const struct error *err, const void *result);
+
+struct rpc_peer {
+    struct buf in, out;
+    void (*on_output)(struct rpc_peer *peer);
+
+    /*
+     * A server tells its client about a mistake and goes on where it can. A peer without a service
+     * is a client, to which anything unexpected is fatal.
+     */
+    const struct rpc_service *service;
+
+    bool closed;
+    struct frame_scanner scanner;
+    uint32_t last_request, last_stream;
+    struct map calls, requests, streams; /* by id */
+    struct list call_list, request_list, stream_list;
+};
+
+void rpc_peer_init(struct rpc_peer *peer, const struct rpc_service *service,
+                   void (*on_output)(struct rpc_peer *peer));
+
+/*
+ * Cuts off every stream, cancels every call, fails every request with `why`, and frees everything.
+ * Closing twice is harmless.
+ */
+void rpc_peer_close(struct rpc_peer *peer, const struct error *why);
+
+/*
+ * Handles each whole frame in `in`. After a failure nothing more can be understood: the transport
+ * should send what is in `out`, where a server has put the reason, and close the peer.
+ */
+int rpc_peer_dispatch(struct rpc_peer *peer, struct error *err);
+
+/* For the transport to call when `out` has shrunk. Wakes streams that were waiting for that. */
+void rpc_peer_drained(struct rpc_peer *peer);
+
+/* Sends a request. If that succeeds, `on_reply` runs exactly once, later. `id` may be NULL. */
+int rpc_request(struct rpc_peer *peer, const struct rpc_method *method, const void *params,
+                rpc_reply_fn *on_reply, void *arg, uint32_t *id, struct error *err);
+
+/* Asks the other side to give up a request. Its `on_reply` still runs. */
+void rpc_cancel(struct rpc_peer *peer, uint32_t id);
+
+/* Withdraws a request's `on_reply`. The other side is not told. */
+void rpc_forget(struct rpc_peer *peer, uint32_t id);
+
+void rpc_notify(struct rpc_peer *peer, const struct rpc_method *method, const void *params);
+
+/* Each of these answers a call and frees it. An empty result may be NULL. */
+void rpc_reply(struct rpc_call *call, const void *result);
+void rpc_fail(struct rpc_call *call, const struct error *err);
+#define rpc_refuse(call, code, ...)                                                                \
+    do {                                                                                           \
+        struct error refusal_;                                                                     \
+        error_format(&refusal_, code, 0, __VA_ARGS__);                                             \
+        rpc_fail(call, &refusal_);                                                                 \
+    } while (0)
