@@ -3,9 +3,10 @@
 #include <endian.h>
 #include <string.h>
 
-/* Neither holds a magic's first byte, nor ends as one does, so no magic forms across them. */
+/* None holds a magic's first byte, nor ends as one does, so no magic forms across them. */
 #define HEADER_TAG "data"
 #define TRAILER "--over--"
+#define GREETING_TRAILER "greeting"
 #define TRAILER_SIZE (sizeof TRAILER - 1)
 
 struct header {
@@ -28,6 +29,7 @@ void greeting_write(struct buf *out, const struct greeting *greeting)
 {
     struct greeting wire = swap_order(*greeting);
 
+    memcpy(wire.trailer, GREETING_TRAILER, sizeof wire.trailer);
     buf_append(out, &wire, sizeof wire);
 }
 
@@ -37,7 +39,7 @@ bool greeting_read(const uint8_t *at, const char *magic, struct greeting *greeti
         return false;
     memcpy(greeting, at, sizeof *greeting);
     *greeting = swap_order(*greeting);
-    return true;
+    return memcmp(greeting->trailer, GREETING_TRAILER, sizeof greeting->trailer) == 0;
 }
 
 size_t packet_write(struct buf *out, const struct packet *packet)

@@ -18,6 +18,7 @@ struct greeting {
     uint64_t epoch;
     uint64_t received;
     uint64_t version; /* the host's newest, and then the one agreed */
+    char trailer[8];  /* or half a greeting and the start of the next would pass for one */
 };
 
 struct packet {
@@ -28,7 +29,7 @@ struct packet {
 
 void greeting_write(struct buf *out, const struct greeting *greeting);
 
-/* Reads the greeting at `at`, if it has this magic. sizeof(struct greeting) bytes must be there. */
+/* Reads a whole greeting with this magic. sizeof(struct greeting) bytes must be at `at`. */
 bool greeting_read(const uint8_t *at, const char *magic, struct greeting *greeting);
 
 /* Appends one packet with as much of the payload as it may hold, and returns how much that is. */
