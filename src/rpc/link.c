@@ -8,6 +8,8 @@
 #define READ_SIZE (64 * KiB)
 /* Traffic the other way carries acknowledgements for free. Without any, this much earns one. */
 #define ACKNOWLEDGE_AFTER (64 * KiB)
+/* Well above what requests and streams may queue, so only a guest that lies can get here. */
+#define UNACKNOWLEDGED_MAX (RPC_BACKLOG_MAX + 2 * RPC_FRAME_MAX)
 #define RETRY_FIRST_S 0.005
 #define RETRY_MAX_S 0.1
 
@@ -240,6 +242,8 @@ static int receive(struct link *link, struct error *err)
         buf_keep_last(&link->wire_in, sizeof(struct greeting));
     if (took < 0 || rpc_peer_dispatch(&link->peer, err) < 0)
         return -1;
+    if (is_host(link) && link->peer.out.size > UNACKNOWLEDGED_MAX)
+        return error_set(err, HUTCH_ERR_PROTOCOL, "the guest talks on, but acknowledges nothing");
 
     rpc_peer_drained(&link->peer);
     flush_soon(link);

@@ -111,6 +111,9 @@ int rpc_request(struct rpc_peer *peer, const struct rpc_method *method, const vo
         return error_set(err, HUTCH_ERR_UNAVAILABLE, "the connection is closed");
     if (peer->requests.count >= RPC_CALLS_MAX)
         return error_set(err, HUTCH_ERR_BUSY, "%d calls are already under way", RPC_CALLS_MAX);
+    if (peer->out.size >= RPC_BACKLOG_MAX)
+        return error_set(err, HUTCH_ERR_BUSY, "%zu bytes of earlier calls are still on their way",
+                         peer->out.size);
     do
         peer->last_request++;
     while (peer->last_request == 0 || map_get(&peer->requests, map_value(peer->last_request)));

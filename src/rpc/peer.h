@@ -15,7 +15,8 @@
 #include "rpc/frame.h"
 #include "rpc/schema.h"
 
-#define RPC_CALLS_MAX 1024 /* unanswered, in each direction */
+#define RPC_CALLS_MAX 1024         /* unanswered, in each direction */
+#define RPC_BACKLOG_MAX (32 * MiB) /* with this much in `out`, a request is `busy` */
 
 /* A request from the other side. It lives until it is answered, even if the peer goes first. */
 struct rpc_call {
