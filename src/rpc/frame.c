@@ -60,19 +60,20 @@ ssize_t frame_scan(struct frame_scanner *scanner, const uint8_t *data, size_t si
         if (data[scanner->size] == TAG_NEVER_USED)
             return error_set(err, HUTCH_ERR_INVALID_FRAME, "byte 0xc1 is not MessagePack");
 
-        scanner->size += value_size;
-        scanner->items += items;
-        if (scanner->size > RPC_FRAME_MAX)
+        if (scanner->size + value_size > RPC_FRAME_MAX)
             return error_set(err, HUTCH_ERR_TOO_LARGE,
                              "a frame is over %llu bytes; send bulk data as a stream",
                              RPC_FRAME_MAX);
-        if (scanner->items > RPC_FRAME_ITEMS_MAX)
+        if (scanner->items + items > RPC_FRAME_ITEMS_MAX)
             return error_set(err, HUTCH_ERR_TOO_LARGE, "a frame holds over %d values",
                              RPC_FRAME_ITEMS_MAX);
         if (items > 0 && scanner->depth == RPC_FRAME_DEPTH_MAX)
             return error_set(err, HUTCH_ERR_TOO_LARGE, "a frame is nested over %d deep",
                              RPC_FRAME_DEPTH_MAX);
 
+        /* Only now, so that what was refused is refused again. */
+        scanner->size += value_size;
+        scanner->items += items;
         if (items > 0) {
             scanner->left[scanner->depth++] = (uint32_t)items;
             continue;
