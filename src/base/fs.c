@@ -4,13 +4,15 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <ftw.h>
+#include <libgen.h>
 #include <linux/fs.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
+
+#define REMOVE_DEPTH_MAX 256 /* each level holds a descriptor */
 
 const char *fs_format_path(char path[PATH_MAX], const char *format, ...)
 {
@@ -57,7 +59,7 @@ int fs_write_all(int fd, const void *data, size_t size, struct error *err)
 
 int fs_replace(const char *path, const void *data, size_t size, mode_t mode, struct error *err)
 {
-    auto_close int fd = -1;
+    auto_close int fd = -1, folder = -1;
     char draft[PATH_MAX], id[ID_SIZE];
 
     random_id(id);
@@ -70,6 +72,10 @@ int fs_replace(const char *path, const void *data, size_t size, mode_t mode, str
         unlink(draft);
         return -1;
     }
+    /* The new name is the folder's to keep. */
+    folder = open(dirname(draft), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0 || fsync(folder) < 0)
+        return error_sys(err, "cannot save the folder of %s", path);
     return 0;
 }
 
@@ -88,21 +94,53 @@ int fs_make_dirs(const char *path, mode_t mode, struct error *err)
         if (slash[strspn(slash, "/")] != '\0')
             mkdir(fs_path("%.*s", (int)(slash - path), path), 0755);
     }
-    if (mkdir(path, mode) < 0 && errno != EEXIST)
+    /* With the slash, a file that is in the way gives ENOTDIR. */
+    if (mkdir(path, mode) < 0 && (errno != EEXIST || access(fs_path("%s/", path), F_OK) < 0))
         return error_sys(err, "cannot make the folder %s", path);
     return 0;
 }
 
-static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
+static int remove_at(int parent, const char *name, unsigned depth);
+
+static int remove_contents(int parent, const char *name, unsigned depth)
 {
-    return remove(path) < 0 && errno != ENOENT ? -1 : 0;
+    auto_close int fd = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    DIR *folder = fd < 0 ? NULL : fdopendir(fd);
+    int failure = 0;
+
+    if (!folder)
+        return errno;
+    take_fd(&fd);
+    for (const struct dirent *entry; !failure && (entry = readdir(folder));) {
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+            failure = remove_at(dirfd(folder), entry->d_name, depth + 1);
+    }
+    closedir(folder);
+    return failure;
+}
+
+/* Returns 0 or an error number. */
+static int remove_at(int parent, const char *name, unsigned depth)
+{
+    int failure;
+
+    if (unlinkat(parent, name, 0) == 0 || errno == ENOENT)
+        return 0;
+    /* A mount point, even a bind mount's, says EBUSY here, and so is never entered. */
+    if (errno == EISDIR && unlinkat(parent, name, AT_REMOVEDIR) == 0)
+        return 0;
+    if (errno != ENOTEMPTY)
+        return errno;
+    failure = depth < REMOVE_DEPTH_MAX ? remove_contents(parent, name, depth) : ELOOP;
+    if (!failure && unlinkat(parent, name, AT_REMOVEDIR) < 0)
+        failure = errno;
+    return failure == ENOENT ? 0 : failure;
 }
 
 int fs_remove(const char *path, struct error *err)
 {
-    if (nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT) < 0 && errno != ENOENT)
-        return error_sys(err, "cannot remove %s", path);
-    return 0;
+    errno = remove_at(AT_FDCWD, path, 0);
+    return errno ? error_sys(err, "cannot remove %s", path) : 0;
 }
 
 int fs_each(const char *path, int (*visit)(void *arg, const char *name, struct error *err),
