@@ -112,18 +112,25 @@ int spawn_reap(int pidfd)
     return info.si_code == CLD_EXITED ? info.si_status : 128 + info.si_status;
 }
 
-/* Reads `fd` to its end, or until the time is up. */
-static bool collect(int fd, unsigned timeout_ms, struct buf *output)
+static bool wait_readable(int fd, uint64_t deadline_us)
 {
-    uint64_t deadline_us = clock_steady_us() + timeout_ms * 1000ULL;
-
     for (uint64_t now_us; (now_us = clock_steady_us()) < deadline_us;) {
         struct pollfd wait = {.fd = fd, .events = POLLIN};
 
-        if (poll(&wait, 1, (int)((deadline_us - now_us) / 1000 + 1)) <= 0)
-            continue;
-        if (buf_read(output, fd, 16 * KiB) == 0)
+        if (poll(&wait, 1, (int)MIN((deadline_us - now_us) / 1000 + 1, INT_MAX)) > 0)
             return true;
+    }
+    return false;
+}
+
+/* Reads `fd` to its end and waits for the child's, or until the time is up. */
+static bool collect(int fd, int pidfd, unsigned timeout_ms, struct buf *output)
+{
+    uint64_t deadline_us = clock_steady_us() + timeout_ms * 1000ULL;
+
+    while (wait_readable(fd, deadline_us)) {
+        if (buf_read(output, fd, 16 * KiB) == 0)
+            return wait_readable(pidfd, deadline_us);
         buf_keep_last(output, OUTPUT_MAX);
     }
     return false;
@@ -149,7 +156,7 @@ int spawn_run(const struct spawn *spawn, unsigned timeout_ms, struct buf *output
     fd_close(&writer);
 
     output = output ?: &discarded;
-    in_time = collect(reader, timeout_ms, output);
+    in_time = collect(reader, pidfd, timeout_ms, output);
     if (!in_time)
         pidfd_send_signal(pidfd, SIGKILL, NULL, 0);
     status = spawn_reap(pidfd);
