@@ -1,12 +1,84 @@
-"""libhutch's typed stubs."""
+"""libhutch's typed stubs: for each public method a callback type, and two ways to call it."""
 
-from .c_types import join
-from .model import Schema
+from .c_types import comment, join, tag
+from .model import Method, Schema
+
+
+def callback_type(schema: Schema, method: Method) -> str:
+    return (
+        f"typedef void hutch_{method.ident}_fn(\n"
+        f"    void *arg, const struct hutch_error *error, {result(schema, method)}result)"
+    )
+
+
+def result(schema: Schema, method: Method) -> str:
+    assert method.result
+    return f"const struct {tag(schema, method.result)} *"
+
+
+def blocking(schema: Schema, method: Method) -> str:
+    return (
+        f"int hutch_{method.ident}(\n"
+        f"    struct hutch *hutch, const struct {tag(schema, method.params)} *params,\n"
+        f"    {result(schema, method)}*result)"
+    )
+
+
+def asynchronous(schema: Schema, method: Method) -> str:
+    return (
+        f"uint32_t hutch_{method.ident}_async(\n"
+        f"    struct hutch *hutch, const struct {tag(schema, method.params)} *params,\n"
+        f"    hutch_{method.ident}_fn *done, void *arg)"
+    )
+
+
+def declarations(schema: Schema, method: Method) -> str:
+    forms = (f"{form(schema, method)};\n" for form in (blocking, callback_type, asynchronous))
+    return comment(f"`{method.name}`: {method.doc}") + "\n" + "".join(forms)
+
+
+def definitions(schema: Schema, method: Method) -> str:
+    name = method.ident
+    return f"""\
+{blocking(schema, method)}
+{{
+    const void *copy = NULL;
+    int status = call_wait(hutch, &rpc_method_{name}, params, result ? &copy : NULL);
+
+    if (result)
+        *result = copy;
+    return status;
+}}
+
+static void deliver_{name}(
+    const struct callback *callback, const struct hutch_error *error, const void *result)
+{{
+    ((hutch_{name}_fn *)callback->done)(callback->arg, error, result);
+}}
+
+{asynchronous(schema, method)}
+{{
+    struct callback callback = {{deliver_{name}, (void (*)(void))done, arg}};
+
+    return call_start(hutch, &rpc_method_{name}, params, done ? &callback : NULL);
+}}
+"""
 
 
 def header(schema: Schema) -> str:
-    return join("#pragma once")
+    return join(
+        "#pragma once\n",
+        comment("Include <hutch/hutch.h>, which has the rules that all of these follow.") + "\n",
+        "#include <hutch/types.h>\n",
+        '#ifdef __cplusplus\nextern "C" {\n#endif\n',
+        "struct hutch;\n",
+        *(declarations(schema, method) for method in schema.public_calls()),
+        "#ifdef __cplusplus\n}\n#endif",
+    )
 
 
 def source(schema: Schema) -> str:
-    return join("#include <hutch/calls.h>")
+    return join(
+        '#include "clients/c/client.h"\n',
+        *(definitions(schema, method) for method in schema.public_calls()),
+    )

@@ -1,0 +1,26 @@
+AM_CPPFLAGS += -I$(srcdir)/src/clients/c
+
+pkginclude_HEADERS = src/clients/c/hutch/hutch.h
+nodist_pkginclude_HEADERS = generated/hutch/calls.h generated/hutch/codes.h generated/hutch/types.h
+
+noinst_LIBRARIES += libclient.a
+libclient_a_SOURCES = \
+	src/clients/c/call.c \
+	src/clients/c/client.h \
+	src/clients/c/connection.c \
+	src/clients/c/streams.c
+nodist_libclient_a_SOURCES = generated/clients/c/calls.c
+
+# The installed library is one object: the client, and what that needs of the layers below it, with
+# every name but hutch_* made local so that none can collide with a user's.
+lib_LIBRARIES = libhutch.a
+libhutch_a_SOURCES =
+libhutch_a_LIBADD = libhutch.o
+
+libhutch.o: libclient.a librpc.a libbase.a
+	$(AM_V_GEN)$(CC) -r -nostdlib -o libhutch-whole.o \
+		-Wl,--whole-archive libclient.a -Wl,--no-whole-archive librpc.a libbase.a
+	$(AM_V_at)$(OBJCOPY) --wildcard --keep-global-symbol='hutch_*' libhutch-whole.o $@
+CLEANFILES += libhutch.o libhutch-whole.o
+
+hutch_libs = libhutch.a $(MSGPACK_LIBS)
