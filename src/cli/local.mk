@@ -1,0 +1,20 @@
+bin_PROGRAMS += hutch
+hutch_SOURCES = \
+	src/cli/bench.c \
+	src/cli/checks.c src/cli/checks.h \
+	src/cli/cli.c src/cli/cli.h \
+	src/cli/cp.c \
+	src/cli/create.c src/cli/create.h \
+	src/cli/doctor.c \
+	src/cli/exec.c \
+	src/cli/flags.c src/cli/flags.h \
+	src/cli/inspect.c \
+	src/cli/json.c src/cli/json.h \
+	src/cli/ls.c \
+	src/cli/main.c \
+	src/cli/pool.c \
+	src/cli/relay.c src/cli/relay.h \
+	src/cli/rm.c \
+	src/cli/setup.c \
+	src/cli/table.c src/cli/table.h
+hutch_LDADD = $(hutch_libs) $(image_libs) $(rpc_libs) $(JANSSON_LIBS)

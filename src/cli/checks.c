@@ -1,0 +1,211 @@
+#include "cli/checks.h"
+
+#include "base/arch.h"
+#include "base/fs.h"
+#include "base/mem.h"
+#include "base/paths.h"
+#include "base/spawn.h"
+#include "base/text.h"
+#include "image/image.h"
+#include "image/kernel.h"
+#include "image/stock.h"
+#include "rpc/encode.h"
+#include "rpc/schema.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+
+#define CGROUP_ROOT "/sys/fs/cgroup"
+
+#define finding(verdict, fix, ...)                                                                 \
+    ((struct finding){verdict, mem_printf(__VA_ARGS__), mem_strdup(fix)})
+#define ok(...) finding(VERDICT_OK, NULL, __VA_ARGS__)
+#define skipped(...) finding(VERDICT_SKIPPED, NULL, __VA_ARGS__)
+#define warning(fix, ...) finding(VERDICT_WARNING, fix, __VA_ARGS__)
+#define failed(fix, ...) finding(VERDICT_FAILED, fix, __VA_ARGS__)
+
+static struct finding check_qemu(const struct patient *patient)
+{
+    char path[PATH_MAX];
+    struct error err;
+
+    if (spawn_find(arch.qemu, path, &err) == 0)
+        return ok("%s", path);
+    if (patient->info)
+        return skipped("%s is not in PATH, but the daemon has its VMM", arch.qemu);
+    return failed("install QEMU; './bootstrap' in hutch's sources does", "%s", err.message);
+}
+
+static struct finding check_mkfs(const struct patient *patient)
+{
+    char path[PATH_MAX];
+    struct error err;
+
+    if (spawn_find("mkfs.ext4", path, &err) < 0)
+        return failed("install the package e2fsprogs", "%s", err.message);
+    return ok("%s", path);
+}
+
+/* Something is missing from the state folder, as far as we can see. */
+static struct finding not_set_up(const struct patient *patient, const char *what,
+                                 const struct error *err)
+{
+    const char *folder = patient->state_dir;
+    auto_free char *fix = mem_printf("run 'hutch setup --state-dir %s' as root", folder);
+
+    if (err->errnum == EACCES || (access(folder, X_OK) < 0 && errno == EACCES))
+        return skipped("%s is closed to this user; run as root to check it", folder);
+    if (patient->info && patient->state_dir_guessed)
+        return skipped("not in %s; name the daemon's folder with --state-dir", folder);
+    if (err->code == HUTCH_ERR_NOT_FOUND || err->code == HUTCH_ERR_IMAGE_NOT_FOUND)
+        return failed(fix, "%s has no %s", folder, what);
+    return failed(fix, "%s", err->message);
+}
+
+static struct finding check_kernel(const struct patient *patient)
+{
+    struct kernel kernel;
+    struct error err;
+
+    if (kernel_load(patient->state_dir, &kernel, &err) < 0)
+        return not_set_up(patient, "guest kernel", &err);
+    return ok("%s, in %s", kernel.release, patient->state_dir);
+}
+
+static struct finding check_images(const struct patient *patient)
+{
+    auto_buf struct buf names = {0};
+    struct error err = {0};
+
+    for (const struct stock *stock = stock_images; stock->name; stock++) {
+        struct image *image = image_load(patient->state_dir, stock->name, &err);
+
+        if (image)
+            buf_printf(&names, "%s%s", names.size ? ", " : "", image->name);
+        else if (err.code != HUTCH_ERR_IMAGE_NOT_FOUND)
+            return not_set_up(patient, "image", &err);
+        image_free(image);
+    }
+    return names.size ? ok("%s", buf_text(&names)) : not_set_up(patient, "image", &err);
+}
+
+static bool has_word(const char *words, const char *word)
+{
+    auto_free char *copy = mem_strdup(words);
+
+    for (char *rest = copy, *each; (each = strsep(&rest, " \n"));) {
+        if (text_equal(each, word))
+            return true;
+    }
+    return false;
+}
+
+static struct finding check_cgroups(const struct patient *patient)
+{
+    static const char *const needed[] = {"memory", "cpu", "pids"};
+    auto_buf struct buf offered = {0};
+    bool v2 = fs_read(CGROUP_ROOT "/cgroup.controllers", KiB, &offered, &(struct error){0}) == 0;
+
+    for (size_t i = 0; i < ARRAY_SIZE(needed); i++) {
+        if (v2 ? !has_word(buf_text(&offered), needed[i])
+               : access(fs_path(CGROUP_ROOT "/%s/cgroup.procs", needed[i]), F_OK) < 0)
+            return failed("enable it on the host, or delegate it to this container",
+                          "the %s controller is not under " CGROUP_ROOT, needed[i]);
+    }
+    return ok("v%d, with memory, cpu and pids", v2 ? 2 : 1);
+}
+
+static struct finding check_kvm(const struct patient *patient)
+{
+    auto_close int fd = -1;
+
+    if (patient->info && patient->info->isolation == HUTCH_ISOLATION_HARDWARE)
+        return ok("the daemon has booted a guest on it");
+    fd = open("/dev/kvm", O_RDWR | O_CLOEXEC);
+    if (fd < 0 && errno == EACCES)
+        return skipped("/dev/kvm is closed to this user; run as root to check it");
+    if (fd < 0)
+        return warning("turn on virtualisation in the firmware, or nesting if this host is a VM",
+                       "cannot open /dev/kvm (%m), so guests are emulated");
+    if (patient->info)
+        return warning("use a host whose KVM can boot a guest; hutchd's log has its probe's result",
+                       "/dev/kvm opens, but the daemon does not use it");
+    return ok("/dev/kvm opens; hutchd tries a real boot on it when it first starts");
+}
+
+static struct finding check_daemon(const struct patient *patient)
+{
+    const struct hutch_daemon_info_result *info = patient->info;
+    const struct error *refusal = &patient->refusal;
+    auto_free char *start =
+        text_equal(patient->state_dir, DEFAULT_STATE_DIR)
+            ? mem_strdup("run 'hutchd' as root")
+            : mem_printf("run 'hutchd --state-dir %s' as root", patient->state_dir);
+
+    if (info)
+        return ok("hutchd %s, which sees us as %s", info->version, info->caller);
+    if (refusal->code == HUTCH_ERR_UNAVAILABLE)
+        return warning(start, "%s", refusal->message);
+    if (refusal->code == HUTCH_ERR_PERMISSION_DENIED)
+        return warning("run this again as root", "%s", refusal->message);
+    return failed("read hutchd's log, and see that the socket is really its own", "%s",
+                  refusal->message);
+}
+
+static struct finding check_backend(const struct patient *patient)
+{
+    const struct hutch_daemon_info_result *info = patient->info;
+
+    if (!info)
+        return skipped("no daemon");
+    return ok("%s %s, with guest kernel %s", info->backend, info->backend_version, info->kernel);
+}
+
+static struct finding check_isolation(const struct patient *patient)
+{
+    if (!patient->info)
+        return skipped("no daemon");
+    if (patient->info->isolation == HUTCH_ISOLATION_EMULATED)
+        return warning("for hostile code use KVM; 'isolation = hardware' under [vmm] in the config "
+                       "requires it",
+                       "emulated: emulation is no security boundary, so the jail is the wall");
+    return ok("%s", rpc_enum_name(&rpc_enum_isolation, patient->info->isolation));
+}
+
+static bool is_spent(const struct hutch_budget *budget)
+{
+    return budget->used >= budget->limit;
+}
+
+static struct finding check_capacity(const struct patient *patient)
+{
+    const struct hutch_capacity_result *room = patient->capacity;
+    auto_free char *figures = NULL;
+
+    if (!room)
+        return skipped("no daemon");
+    figures = mem_printf("%" PRIu64 " of %" PRIu64 " sandboxes; %" PRIu64
+                         " MiB of memory and %" PRIu64 " MiB of disk are free",
+                         room->sandboxes->used, room->sandboxes->limit, room->memory_free_mib,
+                         room->disk_free_mib);
+    if (room->waiting || !room->memory_free_mib || !room->disk_free_mib ||
+        is_spent(room->sandboxes) || is_spent(room->cpus) || is_spent(room->memory_mib) ||
+        is_spent(room->disk_mib))
+        return warning("see what has run out with 'hutch pool', and make room with 'hutch rm'",
+                       "the host is full: %s", figures);
+    return ok("%s", figures);
+}
+
+const struct check checks[] = {
+    {"qemu", check_qemu},
+    {"mkfs.ext4", check_mkfs},
+    {"kernel", check_kernel},
+    {"images", check_images},
+    {"cgroups", check_cgroups},
+    {"kvm", check_kvm},
+    {"daemon", check_daemon},
+    {"backend", check_backend},
+    {"isolation", check_isolation},
+    {"capacity", check_capacity},
+    {0},
+};

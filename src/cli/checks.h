@@ -1,0 +1,33 @@
+/* What `hutch doctor` looks at. A new check is a function and a row in checks.c. */
+#pragma once
+
+#include "base/error.h"
+
+#include <hutch/hutch.h>
+
+enum verdict { VERDICT_OK, VERDICT_SKIPPED, VERDICT_WARNING, VERDICT_FAILED };
+
+/* What the checks may look at. They change nothing. */
+struct patient {
+    const char *state_dir;
+    bool state_dir_guessed; /* the daemon may be using another */
+
+    /* These are NULL without a daemon, and `refusal` then says why. */
+    const struct hutch_daemon_info_result *info;
+    const struct hutch_capacity_result *capacity;
+    struct error refusal;
+};
+
+struct finding {
+    enum verdict verdict;
+    char *detail;
+    char *fix; /* every warning and failure has one */
+};
+
+struct check {
+    const char *name;
+    struct finding (*run)(const struct patient *patient); /* the caller frees its texts */
+};
+
+/* Ends with a row that has no name. */
+extern const struct check checks[];

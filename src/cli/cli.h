@@ -1,0 +1,69 @@
+/*
+ * What every command is given. A command returns the program's exit status, having said on
+ * standard error whatever went wrong.
+ */
+#pragma once
+
+#include "base/scope.h"
+
+#include <hutch/hutch.h>
+
+#define STATUS_TIMEOUT 124
+#define STATUS_FAILED 125 /* hutch's own failure, as against the guest's */
+#define STATUS_NOT_RUNNABLE 126
+#define STATUS_NOT_FOUND 127
+#define STATUS_SIGNAL(number) (128 + (number))
+
+#define auto_result auto_with(cli_release_result)
+
+struct cli;
+
+struct command {
+    const char *name;
+    int (*run)(struct cli *cli);
+    const char *operands; /* for the usage line */
+    const char *summary;
+    const char *details; /* may be NULL */
+};
+
+struct cli {
+    const struct command *command;
+
+    /* The command's name and arguments; after flags_parse(), its operands alone. */
+    int argc;
+    char **argv;
+
+    const char *socket;  /* NULL unless --socket was given */
+    struct hutch *hutch; /* main() closes it */
+};
+
+/* Returns 0, or a status. */
+int cli_connect(struct cli *cli);
+
+/* Writes one escaped line on standard error. */
+void cli_say(const char *format, ...) printf_like(1);
+#define cli_fail(...) (cli_say(__VA_ARGS__), STATUS_FAILED)
+
+/* Each of these says why a call failed, and returns the status for that. */
+int cli_fail_with(const struct hutch_error *error);
+int cli_fail_call(const struct cli *cli);
+
+static inline void cli_release_result(void *variable)
+{
+    hutch_free(*(void **)variable);
+}
+
+int cli_bench(struct cli *cli);
+int cli_cp(struct cli *cli);
+int cli_create(struct cli *cli);
+int cli_doctor(struct cli *cli);
+int cli_exec(struct cli *cli);
+int cli_inspect(struct cli *cli);
+int cli_logs(struct cli *cli);
+int cli_ls(struct cli *cli);
+int cli_pool(struct cli *cli);
+int cli_rm(struct cli *cli);
+int cli_run(struct cli *cli);
+
+/* It needs no daemon, and reads its own flags. argv[0] is "setup". */
+int cli_setup(int argc, char **argv);

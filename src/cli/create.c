@@ -1,0 +1,93 @@
+#include "cli/create.h"
+
+#include "base/clock.h"
+#include "cli/json.h"
+#include "rpc/value.h"
+
+#include <poll.h>
+#include <stdio.h>
+
+#define PATIENCE_MS 1000
+
+struct creation {
+    const struct hutch_sandbox *sandbox;
+    int status;
+};
+
+void create_params_fini(struct hutch_sandbox_create_params *params)
+{
+    flags_free_pairs(&params->labels);
+    flags_free_pairs(&params->env);
+}
+
+static void on_created(void *arg, const struct hutch_error *error,
+                       const struct hutch_sandbox *sandbox)
+{
+    struct creation *creation = arg;
+
+    if (error)
+        creation->status = cli_fail_with(error);
+    else
+        creation->sandbox = rpc_value_copy(&rpc_type_sandbox, sandbox);
+}
+
+int create_sandbox(struct cli *cli, const struct hutch_sandbox_create_params *params,
+                   const struct hutch_sandbox **sandbox)
+{
+    uint64_t began_us = clock_steady_us();
+    bool may_explain = isatty(STDERR_FILENO);
+    struct creation creation = {0};
+
+    if (!hutch_sandbox_create_async(cli->hutch, params, on_created, &creation))
+        return cli_fail_call(cli);
+
+    /* A lost connection ends this too, by failing the call. */
+    while (!creation.sandbox && !creation.status) {
+        uint64_t waited_ms = (clock_steady_us() - began_us) / 1000;
+
+        if (may_explain && waited_ms >= PATIENCE_MS) {
+            cli_say("%s the first sandbox of an image and size boots a template, which takes a "
+                    "few seconds",
+                    params->wait_ms ? "waiting for room, or for a boot:" : "starting:");
+            may_explain = false;
+        }
+        poll(&(struct pollfd){hutch_fd(cli->hutch), hutch_events(cli->hutch)}, 1,
+             may_explain ? PATIENCE_MS - (int)waited_ms : -1);
+        hutch_dispatch(cli->hutch);
+    }
+    *sandbox = creation.sandbox;
+    return creation.status;
+}
+
+int create_undo(struct cli *cli, const struct hutch_sandbox *sandbox)
+{
+    /* The sandbox is ephemeral, so without the connection it is as good as gone. */
+    if (!cli->hutch || !hutch_events(cli->hutch))
+        return 0;
+    if (hutch_sandbox_destroy(cli->hutch, &(struct hutch_sandbox_ref){sandbox->id}, NULL) == 0 ||
+        hutch_last_error(cli->hutch)->code == HUTCH_ERR_NOT_FOUND)
+        return 0;
+    return cli_fail("cannot destroy sandbox %s: %s", sandbox->id,
+                    hutch_last_error(cli->hutch)->message);
+}
+
+int cli_create(struct cli *cli)
+{
+    auto_create_params struct hutch_sandbox_create_params params = {0};
+    auto_value const struct hutch_sandbox *sandbox = NULL;
+    bool json = false;
+    const struct flag flags[] = {
+        CREATE_FLAGS(&params), ENV_FLAG(&params.env), JSON_FLAG(&json), {0}};
+    int status;
+
+    flags_parse(cli, flags, (struct operands){0});
+    status = cli_connect(cli) ?: create_sandbox(cli, &params, &sandbox);
+    if (status)
+        return status;
+
+    if (json)
+        json_print(json_from_schema(&rpc_type_sandbox, sandbox));
+    else
+        puts(sandbox->id);
+    return 0;
+}

@@ -1,0 +1,99 @@
+/* hutch, the command line: finds the command, and runs it. */
+#include "base/text.h"
+#include "cli/flags.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+
+static int run_setup(struct cli *cli)
+{
+    return cli_setup(cli->argc, cli->argv);
+}
+
+#define STATUS_HELP                                                                                \
+    "The exit status is the command's own; 128+N if signal N ended it; 124 if its time ran out;\n" \
+    "125 if hutch failed; 126 if it cannot be executed; 127 if it does not exist."
+
+static const struct command commands[] = {
+    {"setup", run_setup, "", "Prepare the guest kernel and the stock images"},
+    {"doctor", cli_doctor, "", "Check this host and its daemon, and say how to fix what is wrong",
+     "The exit status is 1 if a check fails. Warnings do not count."},
+    {"run", cli_run, "[--] COMMAND [ARG]...", "Run a command in a new sandbox, then destroy it",
+     STATUS_HELP},
+    {"create", cli_create, "", "Make a sandbox, and print its id"},
+    {"exec", cli_exec, "SANDBOX [--] COMMAND [ARG]...", "Run a command in a sandbox", STATUS_HELP},
+    {"cp", cli_cp, "SOURCE DESTINATION", "Copy a file into or out of a sandbox",
+     "One of the two is SANDBOX:PATH. The other is a path here, or - for standard input or "
+     "output.\n"
+     "If the destination is a folder, or ends with /, the file keeps its name inside it."},
+    {"ls", cli_ls, "", "List sandboxes"},
+    {"inspect", cli_inspect, "SANDBOX", "Describe a sandbox"},
+    {"logs", cli_logs, "SANDBOX", "Show a sandbox's console, its VMM's errors, and why it failed"},
+    {"rm", cli_rm, "SANDBOX...", "Destroy sandboxes, in any state"},
+    {"pool", cli_pool, "[set N]", "List the warm pools and the host's capacity, or resize a pool",
+     "'set N' keeps N virtual machines of one image and size ready. 0 removes that pool."},
+    {"bench", cli_bench, "[rpc|exec|create]...", "Measure latency on this host",
+     "  rpc     a ping's round trip\n"
+     "  exec    running 'true' in a warm sandbox\n"
+     "  create  from a create until 'true' has exited in the new sandbox\n"
+     "All three run unless some are named."},
+};
+
+/* Otherwise the daemon's socket could become our standard output. Using one of these fails. */
+static void plug_closed_descriptors(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", fd ? O_RDONLY : O_WRONLY) != fd)
+            exit(STATUS_FAILED);
+    }
+}
+
+static int show_version(const char *text, void *to, struct error *err)
+{
+    printf("hutch %s\n", PACKAGE_VERSION);
+    exit(0);
+}
+
+/* Reads the flags before the command's name, and the name. */
+static void choose_command(struct cli *cli)
+{
+    const struct flag flags[] = {{0, "version", NULL, show_version, NULL, "show the version"}, {0}};
+    static char help[] = "--help";
+    auto_buf struct buf list = {0};
+    struct command program = {
+        .operands = "COMMAND [ARG]...",
+        .summary = "Sandboxes for AI agents: a microVM each, in milliseconds",
+    };
+
+    buf_printf(&list, "Commands (each has its own --help):");
+    for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+        buf_printf(&list, "\n  %-9s%s", commands[i].name, commands[i].summary);
+    program.details = buf_text(&list);
+
+    cli->command = &program;
+    if (cli->argc == 2 && text_equal(cli->argv[1], "help"))
+        cli->argv[1] = help;
+    flags_parse(cli, flags, (struct operands){1, INT_MAX, .command_at = 1});
+
+    for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
+        if (text_equal(commands[i].name, cli->argv[0])) {
+            cli->command = &commands[i];
+            return;
+        }
+    }
+    flags_refuse(cli, "unknown command '%s'", cli->argv[0]);
+}
+
+int main(int argc, char **argv)
+{
+    struct cli cli = {.argc = argc, .argv = argv};
+    int status;
+
+    plug_closed_descriptors();
+    choose_command(&cli);
+    status = cli.command->run(&cli);
+    hutch_close(cli.hutch);
+    if (fflush(stdout) != 0 || ferror(stdout))
+        return cli_fail("cannot write to standard output: %m");
+    return status;
+}
