@@ -22,10 +22,7 @@ static void *decode_struct(const struct decoder *decoder, const struct rpc_type 
 
 static void *allocate(const struct decoder *decoder, size_t size)
 {
-    /* msgpack_zone_malloc() aligns for an int only. */
-    char *memory = mem_check(msgpack_zone_malloc_no_align(decoder->zone, size + 7));
-
-    return memset(memory + (-(uintptr_t)memory & 7), 0, size);
+    return memset(mem_check(msgpack_zone_malloc(decoder->zone, size)), 0, size);
 }
 
 static bool is_string(const msgpack_object *object)

@@ -19,7 +19,8 @@ static int compare_name(const msgpack_object_str *given, const char *name)
 {
     size_t size = strlen(name);
 
-    return memcmp(given->ptr, name, MIN(given->size, size))
+    /* msgpack-c may give an empty string no address. */
+    return memcmp(given->ptr ?: "", name, MIN(given->size, size))
                ?: (given->size > size) - (given->size < size);
 }
 
@@ -31,7 +32,7 @@ static int compare_route(const void *name, const void *route)
 static int unknown_method(const struct frame *frame, struct error *err)
 {
     return error_set(err, HUTCH_ERR_UNKNOWN_METHOD, "unknown method '%.*s'",
-                     (int)MIN(frame->method->size, QUOTE_MAX), frame->method->ptr);
+                     (int)MIN(frame->method->size, QUOTE_MAX), frame->method->ptr ?: "");
 }
 
 static const void *decode_params(const struct rpc_peer *peer, const struct frame *frame,
