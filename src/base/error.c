@@ -5,8 +5,8 @@
 #include <string.h>
 
 /* Sets the message to the formatted text and `tail`. The arguments may point into the message. */
-__attribute__((format(printf, 3, 0))) static void compose(struct error *err, const char *tail,
-                                                          const char *format, va_list args)
+__attribute__((format(printf, 3, 0), nonnull(1))) static void
+compose(struct error *err, const char *tail, const char *format, va_list args)
 {
     /* A long path must not push the cause off the end. */
     size_t tail_size = tail ? strnlen(tail, ERROR_MESSAGE_MAX * 3 / 4) + 2 : 0;

@@ -44,7 +44,7 @@ static void grow(struct map *map)
 {
     struct map old = *map;
 
-    if (!old.buckets)
+    if (old.bucket_count == 0)
         random_fill(&map->seed, sizeof map->seed);
     map->bucket_count = MAX(old.bucket_count * 2, MAP_BUCKETS_MIN);
     map->buckets = mem_zalloc(map->bucket_count * sizeof(struct map_entry *));

@@ -43,7 +43,7 @@ static void arrange_fds(posix_spawn_file_actions_t *actions, const struct spawn 
 /* Returns 0 or an error number. */
 static int launch(const char *program, const struct spawn *spawn, pid_t *pid)
 {
-    short flags = POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF;
+    int flags = POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF;
     posix_spawn_file_actions_t actions;
     posix_spawnattr_t attributes;
     sigset_t signals;
@@ -55,7 +55,8 @@ static int launch(const char *program, const struct spawn *spawn, pid_t *pid)
         posix_spawn_file_actions_addchdir_np(&actions, spawn->cwd);
 
     posix_spawnattr_init(&attributes);
-    posix_spawnattr_setflags(&attributes, spawn->detached ? flags | POSIX_SPAWN_SETSID : flags);
+    posix_spawnattr_setflags(&attributes,
+                             (short)(flags | (spawn->detached ? POSIX_SPAWN_SETSID : 0)));
     sigemptyset(&signals);
     posix_spawnattr_setsigmask(&attributes, &signals);
     sigfillset(&signals);
