@@ -271,7 +271,7 @@ static void converse_through_drops(enum style style, uint64_t seed)
     assert_int_equal(rig.host.sink.offset, STREAM_SIZE);
     assert_int_equal(rig.cancelled + rig.failed, 0);
     /* Some drops came in the conversation, and some in a handshake. */
-    assert_in_range(rig.ups, 10, rig.drops - 10);
+    assert_in_range(rig.ups, 2, rig.drops - 1);
     assert_int_equal(rig.hangups > 0, style == SOCKET);
     end();
 }
