@@ -1,0 +1,59 @@
+#include "image/digest.h"
+
+#include "base/mem.h"
+
+#include <fcntl.h>
+#include <openssl/evp.h>
+#include <stdio.h>
+#include <string.h>
+
+/* OpenSSL's own SHA-256 fails only for want of memory. */
+static void must(int succeeded)
+{
+    if (!succeeded)
+        abort();
+}
+
+static void spell(const unsigned char *sum, char digest[DIGEST_SIZE])
+{
+    for (size_t i = 0; i < DIGEST_SIZE / 2; i++)
+        snprintf(digest + 2 * i, 3, "%02x", sum[i]);
+}
+
+static void context_free(EVP_MD_CTX **context)
+{
+    EVP_MD_CTX_free(*context);
+}
+
+void digest_bytes(const void *data, size_t size, char digest[DIGEST_SIZE])
+{
+    unsigned char sum[EVP_MAX_MD_SIZE];
+
+    must(EVP_Digest(data, size, sum, NULL, EVP_sha256(), NULL));
+    spell(sum, digest);
+}
+
+int digest_file(const char *path, char digest[DIGEST_SIZE], struct error *err)
+{
+    auto_with(context_free) EVP_MD_CTX *context = mem_check(EVP_MD_CTX_new());
+    auto_close int fd = open(path, O_RDONLY | O_CLOEXEC);
+    unsigned char block[64 * KiB], sum[EVP_MAX_MD_SIZE];
+
+    if (fd < 0)
+        return error_sys(err, "cannot open %s", path);
+    must(EVP_DigestInit(context, EVP_sha256()));
+    for (ssize_t got; (got = read(fd, block, sizeof block)) != 0;) {
+        if (got > 0)
+            must(EVP_DigestUpdate(context, block, (size_t)got));
+        else if (errno != EINTR)
+            return error_sys(err, "cannot read %s", path);
+    }
+    must(EVP_DigestFinal(context, sum, NULL));
+    spell(sum, digest);
+    return 0;
+}
+
+bool digest_is_valid(const char *text)
+{
+    return strspn(text, "0123456789abcdef") == DIGEST_SIZE - 1 && text[DIGEST_SIZE - 1] == '\0';
+}

@@ -1,0 +1,188 @@
+#include "image/setup.h"
+
+#include "base/fs.h"
+#include "base/text.h"
+#include "image/apt.h"
+#include "image/image.h"
+#include "image/kernel.h"
+#include "image/progress.h"
+#include "image/publish.h"
+#include "image/stock.h"
+
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+#define KERNEL_ROOM_MIB 160
+
+struct site {
+    char state_dir[PATH_MAX], scratch[PATH_MAX]; /* absolute */
+    bool changed;
+};
+
+static int count_entry(void *count, const char *name, struct error *err)
+{
+    ++*(size_t *)count;
+    return 0;
+}
+
+/* Closes the folder to other users, unless it looks like one that was named by mistake. */
+static int make_private(const char *path, struct error *err)
+{
+    struct stat status;
+    size_t entries = 0;
+
+    if (stat(path, &status) < 0)
+        return error_sys(err, "cannot look at %s", path);
+    if (!S_ISDIR(status.st_mode))
+        return error_set(err, HUTCH_ERR_INVALID_ARGUMENT, "%s is not a folder", path);
+    if (status.st_uid != 0)
+        return error_set(err, HUTCH_ERR_PERMISSION_DENIED,
+                         "%s does not belong to root; name a new folder with --state-dir", path);
+    if ((status.st_mode & ALLPERMS) == 0700)
+        return 0;
+    if (fs_each(path, count_entry, &entries, err) < 0)
+        return -1;
+    if (entries > 0 && access(fs_path("%s/" KERNEL_FOLDER "/" KERNEL_DESCRIPTION, path), F_OK) < 0)
+        return error_set(err, HUTCH_ERR_INVALID_ARGUMENT,
+                         "%s holds other files and is open to other users; name a new folder with "
+                         "--state-dir, or give this one mode 700",
+                         path);
+    return chmod(path, 0700) < 0 ? error_sys(err, "cannot set the mode of %s", path) : 0;
+}
+
+static int site_init(struct site *site, const char *state_dir, struct error *err)
+{
+    if (fs_make_dirs(state_dir, 0700, err) < 0 || make_private(state_dir, err) < 0)
+        return -1;
+    if (!realpath(state_dir, site->state_dir))
+        return error_sys(err, "cannot find %s", state_dir);
+    fs_format_path(site->scratch, "%s/setup.tmp", site->state_dir);
+    return 0;
+}
+
+/* Starts a piece of work with an empty scratch folder, if the disk has room for it. */
+static int site_begin(struct site *site, unsigned room_mib, struct error *err)
+{
+    unsigned long long free_mib;
+    struct statvfs disk;
+
+    site->changed = true;
+    if (fs_remove(site->scratch, err) < 0)
+        return -1;
+    if (statvfs(site->state_dir, &disk) < 0)
+        return error_sys(err, "cannot measure the free space in %s", site->state_dir);
+    free_mib = disk.f_bavail * disk.f_frsize / MiB;
+    if (free_mib < room_mib)
+        return error_set(err, HUTCH_ERR_NO_SPACE, "it takes %u MiB, and %s has %llu MiB free",
+                         room_mib, site->state_dir, free_mib);
+    return fs_make_dirs(site->scratch, 0700, err);
+}
+
+static int fetch_kernel(struct site *site, char deb[PATH_MAX], struct error *err)
+{
+    char package[APT_NAME_SIZE];
+
+    if (apt_find_kernel(package, err) < 0)
+        return -1;
+    progress_detail("downloading %s", package);
+    return apt_download(package, site->scratch, deb, err);
+}
+
+static int ensure_kernel(struct site *site, const char *deb, struct error *err)
+{
+    char wanted[DIGEST_SIZE], fetched[PATH_MAX];
+    struct kernel kernel;
+
+    if (deb && digest_file(deb, wanted, err) < 0)
+        return -1;
+    if (kernel_load(site->state_dir, &kernel, err) == 0) {
+        if (!deb || text_equal(kernel.package_digest, wanted))
+            return 0;
+    } else if (err->code != HUTCH_ERR_NOT_FOUND) {
+        return -1;
+    }
+
+    progress_step("Setting up the guest kernel");
+    if (site_begin(site, KERNEL_ROOM_MIB, err) < 0 ||
+        (!deb && fetch_kernel(site, fetched, err) < 0))
+        return -1;
+    progress_detail("unpacking the kernel and its modules");
+    if (kernel_install(site->state_dir, deb ?: fetched, site->scratch, &kernel, err) < 0)
+        return -1;
+    progress_detail("guests get Linux %s from the daemon's next start", kernel.release);
+    return 0;
+}
+
+static int ensure_image(struct site *site, const struct stock *stock, struct error *err)
+{
+    struct image *image = image_load(site->state_dir, stock->name, err);
+
+    if (image) {
+        image_free(image);
+        return 0;
+    }
+    if (err->code != HUTCH_ERR_IMAGE_NOT_FOUND)
+        return error_set(err, err->code, "%s; remove that file to have it made again",
+                         err->message);
+    progress_step("Making the %s image", stock->name);
+    if (site_begin(site, stock->room_mib, err) < 0)
+        return -1;
+    return stock_make(stock, site->state_dir, site->scratch, err);
+}
+
+static bool is_wanted(const struct setup *setup, const struct stock *stock)
+{
+    for (size_t i = 0; i < setup->image_count; i++) {
+        if (text_equal(setup->images[i], stock->name))
+            return true;
+    }
+    return setup->image_count == 0;
+}
+
+static int ensure_all(struct site *site, const struct setup *setup, struct error *err)
+{
+    if (ensure_kernel(site, setup->kernel_deb, err) < 0)
+        return error_wrap(err, "cannot set up the guest kernel");
+    for (const struct stock *stock = stock_images; stock->name; stock++) {
+        if (is_wanted(setup, stock) && ensure_image(site, stock, err) < 0)
+            return error_wrap(err, "cannot make the %s image", stock->name);
+    }
+    return 0;
+}
+
+static void on_wait(void)
+{
+    progress_step("Waiting for another set-up of this state folder to end");
+}
+
+int setup_run(const struct setup *setup, struct error *err)
+{
+    auto_close int lock = -1;
+    struct site site = {0};
+
+    for (size_t i = 0; i < setup->image_count; i++) {
+        if (!stock_find(setup->images[i], err))
+            return -1;
+    }
+    if (geteuid() != 0)
+        return error_set(err, HUTCH_ERR_PERMISSION_DENIED, "set-up needs root; run it with sudo");
+    umask(022);
+    if (site_init(&site, setup->state_dir, err) < 0)
+        return -1;
+    lock = publish_lock(fs_path("%s/setup.lock", site.state_dir), on_wait, err);
+    if (lock < 0)
+        return -1;
+
+    if (ensure_all(&site, setup, err) < 0) {
+        fs_remove(site.scratch, &(struct error){0});
+        if (err->code != HUTCH_ERR_NO_SPACE)
+            return -1;
+        return error_set(err, err->code, "%s; free some space, or name another --state-dir",
+                         err->message);
+    }
+    if (fs_remove(site.scratch, err) < 0)
+        return -1;
+    if (site.changed)
+        progress_step("%s is ready", site.state_dir);
+    return 0;
+}

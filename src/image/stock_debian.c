@@ -1,0 +1,49 @@
+/*
+ * The `debian` image, by mmdebstrap. That runs apt outside the new root, with a configuration file
+ * that it deletes at the end. The host's proxies and credentials go into that file and no other.
+ */
+#include "image/stock.h"
+
+#include "base/fs.h"
+#include "image/apt.h"
+#include "image/tool.h"
+
+/* Installing Python compiles its byte code, which no sandbox then has to. */
+static const char packages[] = "--include=python3,curl,git,ca-certificates,procps";
+
+/* How the host reaches its mirrors, but not which extra indexes it likes to fetch from them. */
+static const char borrow_settings[] =
+    "--setup-hook=set -e; exec >>\"$MMDEBSTRAP_APT_CONFIG\"\n"
+    "apt-config dump --no-empty Acquire | sed -E '/^Acquire::(IndexTargets|Languages)/d'\n"
+    "eval \"$(apt-config shell file Dir::Etc::netrc/f parts Dir::Etc::netrcparts/d)\"\n"
+    "printf 'Dir::Etc::netrc \"%s\"; Dir::Etc::netrcparts \"%s\";\\n' \"$file\" \"$parts\"\n"
+    /* The state folder is closed to apt's own user, and a failed run is thrown away whole. */
+    "echo 'APT::Sandbox::User root; DPkg::Options:: --force-unsafe-io;'";
+
+/*
+ * The host's sources may be private, with credentials anywhere in their addresses. The image gets
+ * the public ones that Debian's apt package suggests.
+ */
+static const char replace_sources[] =
+    "--customize-hook=set -e; cd \"$1\"; examples=usr/share/doc/apt/examples\n"
+    "rm -f etc/apt/sources.list etc/apt/sources.list.d/*\n"
+    "if [ -f $examples/debian.sources ]; then cp $examples/debian.sources etc/apt/sources.list.d\n"
+    "elif [ -f $examples/sources.list ]; then cp $examples/sources.list etc/apt; fi";
+
+int stock_fill_debian(const char *root, const char *scratch, struct error *err)
+{
+    const char *list = fs_path("%s/sources.list", scratch);
+    auto_buf struct buf sources = {0};
+    char codename[APT_NAME_SIZE];
+    const struct tool mmdebstrap = {
+        tool_argv("mmdebstrap", "--mode=root", "--format=directory", "--variant=apt", packages,
+                  borrow_settings, replace_sources, codename, root, list),
+        .package = "mmdebstrap",
+        .advice = "check that `apt-get update` works on this host",
+    };
+
+    if (apt_debian_sources(codename, &sources, err) < 0 ||
+        fs_replace(list, sources.data, sources.size, 0600, err) < 0)
+        return -1;
+    return tool_run(&mmdebstrap, err);
+}
