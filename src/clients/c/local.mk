@@ -24,3 +24,8 @@ libhutch.o: libclient.a librpc.a libbase.a
 CLEANFILES += libhutch.o libhutch-whole.o
 
 hutch_libs = libhutch.a $(MSGPACK_LIBS)
+
+# It needs a daemon, so the system tests run it.
+check_PROGRAMS += libhutch-client
+libhutch_client_SOURCES = tests/system/libhutch_client.c
+libhutch_client_LDADD = $(hutch_libs)

@@ -94,7 +94,7 @@ static void deliver_data(struct rpc_stream *rpc, uint64_t offset, const void *da
 {
     struct stream *stream = container_of(rpc, struct stream, rpc);
 
-    /* A call owns it from here on, so the callback cannot make it go away. */
+    /* Only a call's ownership keeps the stream alive, whatever the callback does. */
     if (!stream->claimed)
         return;
     if (stream->on_data)
@@ -161,7 +161,7 @@ size_t hutch_upload_write(struct hutch *hutch, uint32_t stream, const void *data
     struct stream *upload = find(hutch, stream, RPC_UPLOAD);
     size_t taken = 0;
 
-    /* The room is looked at after a short write too: that is what asks for the next on_room(). */
+    /* A short write ends by finding no room, which is what asks for the next on_room(). */
     for (size_t step; taken < size && (step = room(upload)) > 0; taken += step) {
         step = MIN(step, size - taken);
         rpc_stream_write(&upload->rpc, upload->rpc.offset, (const char *)data + taken, step);
