@@ -112,13 +112,12 @@ static int run_true(struct cli *cli, const struct hutch_sandbox *sandbox)
 
 static int bench_exec(struct bench *bench, uint32_t rounds)
 {
-    auto_value const struct hutch_sandbox *sandbox = NULL;
+    auto_value const struct hutch_sandbox *sandbox = create_sandbox(bench->cli, &bench->create);
     auto_buf struct buf samples = {0};
-    int status = create_sandbox(bench->cli, &bench->create, &sandbox);
-    int cleanup;
+    int status = 0, cleanup;
 
-    if (status)
-        return status;
+    if (!sandbox)
+        return STATUS_FAILED;
     for (uint32_t i = 0; i < EXEC_WARM_UP + rounds && status == 0; i++) {
         uint64_t began_ns = now_ns();
 
@@ -134,13 +133,12 @@ static int bench_exec(struct bench *bench, uint32_t rounds)
 /* `by_source` has samples for each value of enum hutch_source. */
 static int time_create(struct bench *bench, struct buf *by_source)
 {
-    auto_value const struct hutch_sandbox *sandbox = NULL;
     uint64_t began_ns = now_ns();
-    int status = create_sandbox(bench->cli, &bench->create, &sandbox);
-    int cleanup;
+    auto_value const struct hutch_sandbox *sandbox = create_sandbox(bench->cli, &bench->create);
+    int status, cleanup;
 
-    if (status)
-        return status;
+    if (!sandbox)
+        return STATUS_FAILED;
     status = run_true(bench->cli, sandbox);
     add_sample(&by_source[sandbox->source], began_ns);
     cleanup = create_undo(bench->cli, sandbox);

@@ -84,7 +84,8 @@ static int copy_in(struct copy *copy)
         if (piped)
             return cli_fail("%s:%s is a folder; name the file to write", copy->sandbox,
                             params.path);
-        params.path = path = inside(params.path, name);
+        path = inside(params.path, name);
+        params.path = path;
     }
     params.stream = relay_upload(relay, fd, name);
     return relay_run(relay, hutch_file_write_async(relay->cli->hutch, &params, on_written, relay));
@@ -165,8 +166,8 @@ static int copy_out(struct copy *copy)
     if (text_equal(path, STANDARD_IO))
         return read_into(copy, STDOUT_FILENO, "standard output");
     if (ends_with_slash(path) || (stat(path, &info) == 0 && S_ISDIR(info.st_mode)))
-        path = joined = inside(path, copy->guest_path);
-    return write_to_path(copy, path);
+        joined = inside(path, copy->guest_path);
+    return write_to_path(copy, joined ?: path);
 }
 
 int cli_cp(struct cli *cli)

@@ -11,7 +11,7 @@
 
 struct creation {
     const struct hutch_sandbox *sandbox;
-    int status;
+    bool answered;
 };
 
 void create_params_fini(struct hutch_sandbox_create_params *params)
@@ -25,24 +25,27 @@ static void on_created(void *arg, const struct hutch_error *error,
 {
     struct creation *creation = arg;
 
+    creation->answered = true;
     if (error)
-        creation->status = cli_fail_with(error);
+        cli_fail_with(error);
     else
         creation->sandbox = rpc_value_copy(&rpc_type_sandbox, sandbox);
 }
 
-int create_sandbox(struct cli *cli, const struct hutch_sandbox_create_params *params,
-                   const struct hutch_sandbox **sandbox)
+const struct hutch_sandbox *create_sandbox(struct cli *cli,
+                                           const struct hutch_sandbox_create_params *params)
 {
     uint64_t began_us = clock_steady_us();
     bool may_explain = isatty(STDERR_FILENO);
     struct creation creation = {0};
 
-    if (!hutch_sandbox_create_async(cli->hutch, params, on_created, &creation))
-        return cli_fail_call(cli);
+    if (!hutch_sandbox_create_async(cli->hutch, params, on_created, &creation)) {
+        cli_fail_call(cli);
+        return NULL;
+    }
 
     /* A lost connection ends this too, by failing the call. */
-    while (!creation.sandbox && !creation.status) {
+    while (!creation.answered) {
         uint64_t waited_ms = (clock_steady_us() - began_us) / 1000;
 
         if (may_explain && waited_ms >= PATIENCE_MS) {
@@ -55,8 +58,7 @@ int create_sandbox(struct cli *cli, const struct hutch_sandbox_create_params *pa
              may_explain ? PATIENCE_MS - (int)waited_ms : -1);
         hutch_dispatch(cli->hutch);
     }
-    *sandbox = creation.sandbox;
-    return creation.status;
+    return creation.sandbox;
 }
 
 int create_undo(struct cli *cli, const struct hutch_sandbox *sandbox)
@@ -78,12 +80,12 @@ int cli_create(struct cli *cli)
     bool json = false;
     const struct flag flags[] = {
         CREATE_FLAGS(&params), ENV_FLAG(&params.env), JSON_FLAG(&json), {0}};
-    int status;
 
     flags_parse(cli, flags, (struct operands){0});
-    status = cli_connect(cli) ?: create_sandbox(cli, &params, &sandbox);
-    if (status)
-        return status;
+    if (cli_connect(cli) == 0)
+        sandbox = create_sandbox(cli, &params);
+    if (!sandbox)
+        return STATUS_FAILED;
 
     if (json)
         json_print(json_from_schema(&rpc_type_sandbox, sandbox));

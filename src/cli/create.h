@@ -23,11 +23,11 @@
 void create_params_fini(struct hutch_sandbox_create_params *params);
 
 /*
- * Returns 0 or a status. If it takes long, a user at a terminal is told why. Release the sandbox
- * with rpc_value_free().
+ * Returns the sandbox, for rpc_value_free() to release, or NULL after saying why not. If it takes
+ * long, a user at a terminal is told why.
  */
-int create_sandbox(struct cli *cli, const struct hutch_sandbox_create_params *params,
-                   const struct hutch_sandbox **sandbox);
+const struct hutch_sandbox *create_sandbox(struct cli *cli,
+                                           const struct hutch_sandbox_create_params *params);
 
 /* Destroys an ephemeral sandbox, unless it has gone already. Returns 0 or a status. */
 int create_undo(struct cli *cli, const struct hutch_sandbox *sandbox);

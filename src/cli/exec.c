@@ -138,9 +138,10 @@ int cli_run(struct cli *cli)
     int status, cleanup;
 
     flags_parse(cli, flags, (struct operands){1, INT_MAX, .command_at = 1});
-    status = cli_connect(cli) ?: create_sandbox(cli, &create, &sandbox);
-    if (status)
-        return status;
+    if (cli_connect(cli) == 0)
+        sandbox = create_sandbox(cli, &create);
+    if (!sandbox)
+        return STATUS_FAILED;
 
     exec.params.sandbox = sandbox->id;
     exec.params.argv = operands_from(cli, 0);
