@@ -1,0 +1,36 @@
+pkglibexec_PROGRAMS += hutch-agent
+hutch_agent_SOURCES = \
+	src/agent/backlog.c src/agent/backlog.h \
+	src/agent/boot.c src/agent/boot.h \
+	src/agent/cgroup.c src/agent/cgroup.h \
+	src/agent/file.c src/agent/file.h \
+	src/agent/file_read.c \
+	src/agent/file_write.c \
+	src/agent/input.c src/agent/input.h \
+	src/agent/journal.c src/agent/journal.h \
+	src/agent/launch.c src/agent/launch.h \
+	src/agent/listener.c src/agent/listener.h \
+	src/agent/main.c \
+	src/agent/memory.c src/agent/memory.h \
+	src/agent/pipe.c src/agent/pipe.h \
+	src/agent/process.c src/agent/process.h \
+	src/agent/process_calls.c \
+	src/agent/regular.c src/agent/regular.h \
+	src/agent/rootfs.c src/agent/rootfs.h \
+	src/agent/sandbox.c src/agent/sandbox.h \
+	src/agent/transport.c src/agent/transport.h \
+	src/agent/user.c src/agent/user.h \
+	src/agent/warm.c \
+	$(agent_ground_sources)
+nodist_hutch_agent_SOURCES = generated/agent/routes.c generated/rpc/schema.c
+
+# The libraries may be built with ASan, which cannot be linked statically, so these compile again.
+agent_ground_sources = \
+	src/base/buf.c src/base/error.c src/base/fs.c src/base/log.c src/base/map.c src/base/mem.c \
+	src/base/random.c src/base/text.c \
+	src/rpc/decode.c src/rpc/dispatch.c src/rpc/encode.c src/rpc/frame.c src/rpc/link.c \
+	src/rpc/packet.c src/rpc/peer.c src/rpc/stream.c src/rpc/value.c
+
+hutch_agent_CFLAGS = $(COMMON_CFLAGS) $(SANITIZE_STATIC)
+hutch_agent_LDFLAGS = -static
+hutch_agent_LDADD = $(MSGPACK_LIBS) $(EV_LIBS)

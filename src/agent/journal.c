@@ -1,0 +1,252 @@
+#include "agent/journal.h"
+
+#include "agent/memory.h"
+#include "agent/pipe.h"
+#include "base/mem.h"
+
+#include <sys/ioctl.h>
+
+/* Every journal may have this much, whatever the budget says. */
+#define JOURNAL_MIN (4 * KiB)
+
+static struct list journals = LIST_INITIALIZER(journals);
+static size_t total_capacity;
+
+static bool is_complete(const struct journal *journal)
+{
+    return journal->end == journal->limit;
+}
+
+/* Points at `offset` in the ring, and cuts `*size` where the ring wraps. */
+static uint8_t *locate(const struct journal *journal, uint64_t offset, size_t *size)
+{
+    size_t at = (offset - journal->origin) % journal->capacity;
+
+    *size = MIN(*size, journal->capacity - at);
+    return journal->ring + at;
+}
+
+/* How many of the newest bytes must stay, because a streaming reader has not had them. */
+static size_t pinned(const struct journal *journal)
+{
+    uint64_t oldest = journal->end;
+
+    list_each (reader, &journal->readers, struct journal_reader, node) {
+        if (reader->stream.peer)
+            oldest = MIN(oldest, reader->offset);
+    }
+    return journal->end - MAX(oldest, journal->start);
+}
+
+static void drop_beyond(struct journal *journal, size_t size)
+{
+    if (journal->end - journal->start > size)
+        journal->start = journal->end - size;
+}
+
+/* Moves the newest bytes that fit to the front of a new ring. */
+static void resize(struct journal *journal, size_t capacity)
+{
+    uint8_t *ring = mem_resize(NULL, capacity, 1);
+
+    drop_beyond(journal, capacity);
+    for (uint64_t offset = journal->start; offset < journal->end;) {
+        size_t size = journal->end - offset;
+        const uint8_t *data = locate(journal, offset, &size);
+
+        memcpy(ring + (offset - journal->start), data, size);
+        offset += size;
+    }
+    free(journal->ring);
+    total_capacity = total_capacity - journal->capacity + capacity;
+    journal->ring = ring;
+    journal->capacity = capacity;
+    journal->origin = journal->start;
+}
+
+/* The largest ring that can give up half: one that is abandoned, or larger than `wanted`. */
+static struct journal *find_donor(size_t wanted)
+{
+    struct journal *donor = NULL;
+
+    list_each (journal, &journals, struct journal, node) {
+        bool abandoned = is_complete(journal) && list_empty(&journal->readers);
+
+        if (journal->capacity > (donor ? donor->capacity : JOURNAL_MIN) &&
+            (abandoned || journal->capacity > wanted) && pinned(journal) <= journal->capacity / 2)
+            donor = journal;
+    }
+    return donor;
+}
+
+static void try_grow(struct journal *journal)
+{
+    size_t wanted = MAX(journal->capacity * 2, JOURNAL_MIN);
+
+    if (wanted > JOURNAL_MAX)
+        return;
+    while (wanted > JOURNAL_MIN && total_capacity - journal->capacity + wanted > memory.journals) {
+        struct journal *donor = find_donor(wanted);
+
+        if (!donor)
+            return;
+        resize(donor, donor->capacity / 2);
+    }
+    resize(journal, wanted);
+}
+
+static void wake(struct journal_reader *reader)
+{
+    ev_feed_event(EV_DEFAULT, reader->wake, EV_CUSTOM);
+}
+
+static void wake_all(struct journal *journal)
+{
+    list_each (reader, &journal->readers, struct journal_reader, node)
+        wake(reader);
+}
+
+static void resume(struct journal *journal)
+{
+    if (journal->pipe[PIPE_READ] >= 0)
+        ev_io_start(EV_DEFAULT, &journal->readable);
+}
+
+static void give_up_pipe(struct journal *journal)
+{
+    ev_io_stop(EV_DEFAULT, &journal->readable);
+    fd_close(&journal->pipe[PIPE_WRITE]);
+    if (journal->pipe[PIPE_READ] >= 0)
+        pipe_drain(take_fd(&journal->pipe[PIPE_READ]));
+}
+
+static void on_readable(struct ev_loop *loop, ev_io *watcher, int events)
+{
+    struct journal *journal = container_of(watcher, struct journal, readable);
+    size_t held = journal->end - journal->start, room;
+    uint8_t *at;
+    ssize_t size;
+
+    if (is_complete(journal)) {
+        give_up_pipe(journal);
+        return;
+    }
+    if (held == journal->capacity)
+        try_grow(journal);
+    room = journal->capacity - (held < journal->capacity ? held : pinned(journal));
+    if (room == 0) {
+        ev_io_stop(loop, watcher);
+        return;
+    }
+    room = MIN(room, journal->limit - journal->end);
+    at = locate(journal, journal->end, &room);
+    size = read(watcher->fd, at, room);
+    if (size > 0)
+        journal->end += (size_t)size;
+    else if (size == 0)
+        journal->limit = journal->end; /* somebody else has read what the seal counted on */
+    drop_beyond(journal, journal->capacity);
+    wake_all(journal);
+}
+
+int journal_init(struct journal *journal, struct error *err)
+{
+    *journal = (struct journal){.limit = UINT64_MAX};
+    list_init(&journal->readers);
+    list_append(&journals, &journal->node);
+    if (pipe_open(journal->pipe, PIPE_READ, err) < 0)
+        return -1;
+    ev_io_init(&journal->readable, on_readable, journal->pipe[PIPE_READ], EV_READ);
+    resume(journal);
+    return 0;
+}
+
+void journal_fini(struct journal *journal)
+{
+    give_up_pipe(journal);
+    list_remove(&journal->node);
+    total_capacity -= journal->capacity;
+    free(journal->ring);
+}
+
+void journal_seal(struct journal *journal)
+{
+    int waiting = 0;
+
+    ioctl(journal->pipe[PIPE_READ], FIONREAD, &waiting);
+    journal->limit = journal->end + (unsigned)waiting;
+    fd_close(&journal->pipe[PIPE_WRITE]);
+    resume(journal);
+    wake_all(journal);
+}
+
+static void on_room(struct rpc_stream *stream)
+{
+    wake(container_of(stream, struct journal_reader, stream));
+}
+
+int journal_reader_open(struct journal_reader *reader, struct rpc_peer *peer, uint32_t stream,
+                        struct error *err)
+{
+    reader->stream.on_room = on_room;
+    return stream ? rpc_stream_open(&reader->stream, peer, stream, err) : 0;
+}
+
+void journal_reader_attach(struct journal_reader *reader, struct journal *journal, uint64_t offset)
+{
+    reader->journal = journal;
+    reader->offset = offset;
+    list_append(&journal->readers, &reader->node);
+    wake(reader);
+}
+
+void journal_reader_close(struct journal_reader *reader)
+{
+    rpc_stream_close(&reader->stream);
+    list_remove(&reader->node);
+    if (reader->journal)
+        resume(take_ptr(reader->journal));
+}
+
+static void skip_gap(struct journal_reader *reader)
+{
+    if (reader->offset < reader->journal->start) {
+        reader->dropped += reader->journal->start - reader->offset;
+        reader->offset = reader->journal->start;
+    }
+}
+
+bool journal_reader_pump(struct journal_reader *reader)
+{
+    struct journal *journal = reader->journal;
+
+    skip_gap(reader);
+    while (reader->stream.peer && reader->offset < journal->end) {
+        size_t room = rpc_stream_room(&reader->stream);
+        size_t size = MIN(room, journal->end - reader->offset);
+        const uint8_t *data = locate(journal, reader->offset, &size);
+
+        if (size == 0)
+            return false;
+        rpc_stream_write(&reader->stream, reader->offset, data, size);
+        reader->offset += size;
+        resume(journal);
+    }
+    return is_complete(journal);
+}
+
+struct hutch_bytes journal_reader_rest(struct journal_reader *reader)
+{
+    struct journal *journal = reader->journal;
+    struct hutch_bytes rest = {0};
+
+    skip_gap(reader);
+    if (reader->offset >= journal->end)
+        return rest;
+    if (journal->origin != journal->start)
+        resize(journal, journal->capacity);
+    rest.size = journal->end - reader->offset;
+    rest.data = locate(journal, reader->offset, &rest.size);
+    reader->offset = journal->end;
+    return rest;
+}

@@ -1,0 +1,280 @@
+/*
+ * Making and removing a cgroup costs about as much as running a small program, so neither happens
+ * while a caller waits. A spare process stands ready, with its cgroup and pipes; and what an ended
+ * one leaves is cleared away just before the loop sleeps, when the reply has been sent.
+ */
+#include "agent/process.h"
+
+#include "agent/pipe.h"
+#include "agent/sandbox.h"
+#include "base/clock.h"
+#include "base/mem.h"
+#include "base/random.h"
+#include "base/text.h"
+
+#include <sys/wait.h>
+
+/* How long the end of a killed process waits for descendants that are slow to die. */
+#define CLEARING_MAX_S 2.0
+
+static struct list running = LIST_INITIALIZER(running);
+static struct list ended = LIST_INITIALIZER(ended); /* oldest first */
+static unsigned running_count;
+static struct process *spare;
+static ev_child reaper;
+static ev_prepare tidier;
+static bool orphan_reaped;
+
+static void process_free(struct process *process)
+{
+    for (int i = 0; i < PROCESS_OUTPUTS; i++)
+        journal_fini(&process->outputs[i]);
+    if (process->cgroup)
+        cgroup_release(process->cgroup);
+    list_remove(&process->node);
+    free(process->id);
+    free(process);
+}
+
+static int prepare_spare(struct error *err)
+{
+    bool failed = false;
+
+    if (spare)
+        return 0;
+    spare = mem_new(struct process);
+    for (int i = 0; i < PROCESS_OUTPUTS; i++)
+        failed |= journal_init(&spare->outputs[i], err) < 0;
+    spare->cgroup = failed ? NULL : cgroup_new(err);
+    if (spare->cgroup)
+        return 0;
+    process_free(take_ptr(spare));
+    return -1;
+}
+
+static void on_tidy(struct ev_loop *loop, ev_prepare *watcher, int events)
+{
+    struct error retried_at_next_start;
+    unsigned kept = 0;
+
+    ev_prepare_stop(loop, watcher);
+    list_each (process, &ended, struct process, node)
+        kept += process->holds == 0 && !process->forgotten;
+    list_each (process, &ended, struct process, node) {
+        if (process->holds > 0)
+            continue;
+        if (process->forgotten || kept-- > PROCESSES_ENDED_MAX)
+            process_free(process);
+        else if (process->cgroup)
+            cgroup_release(take_ptr(process->cgroup));
+    }
+    /* The last process to leave a released cgroup is an orphan, and so ours to reap. */
+    if (orphan_reaped)
+        cgroups_sweep();
+    orphan_reaped = false;
+    prepare_spare(&retried_at_next_start);
+}
+
+static void tidy_soon(void)
+{
+    ev_prepare_start(EV_DEFAULT, &tidier);
+}
+
+static void set_deadline(struct process *process, double after_s)
+{
+    ev_timer_stop(EV_DEFAULT, &process->deadline);
+    ev_now_update(EV_DEFAULT);
+    ev_timer_set(&process->deadline, after_s, 0);
+    ev_timer_start(EV_DEFAULT, &process->deadline);
+}
+
+static void end(struct process *process)
+{
+    process->state = PROCESS_ENDED;
+    running_count--;
+    list_remove(&process->node);
+    list_append(&ended, &process->node);
+    ev_timer_stop(EV_DEFAULT, &process->deadline);
+    input_close(&process->input);
+    for (int i = 0; i < PROCESS_OUTPUTS; i++)
+        journal_seal(&process->outputs[i]);
+    tidy_soon();
+}
+
+static enum hutch_ending ending_of(const struct process *process, int signal)
+{
+    if (signal == 0)
+        return HUTCH_ENDING_EXITED;
+    if (signal == SIGKILL && process->timed_out)
+        return HUTCH_ENDING_TIMED_OUT;
+    if (signal == SIGKILL && !process->sent_sigkill && cgroup_saw_oom_kill(process->cgroup))
+        return HUTCH_ENDING_OUT_OF_MEMORY;
+    return HUTCH_ENDING_SIGNALED;
+}
+
+static void record_exit(struct process *process, int status)
+{
+    int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+
+    process->outcome = (struct hutch_outcome){
+        .process = process->id,
+        .ending = ending_of(process, signal),
+        .exit_code = (uint32_t)(signal ? 128 + signal : WEXITSTATUS(status)),
+        .signal = (uint32_t)signal,
+        .duration_us = clock_steady_us() - process->started_us,
+    };
+    if (process->tree_killed) {
+        process->state = PROCESS_CLEARING;
+        set_deadline(process, CLEARING_MAX_S);
+    } else {
+        end(process);
+    }
+}
+
+static void on_child(struct ev_loop *loop, ev_child *watcher, int events)
+{
+    bool orphan = true;
+
+    list_each (process, &running, struct process, node) {
+        if (process->state == PROCESS_RUNNING && process->pid == watcher->rpid) {
+            record_exit(process, watcher->rstatus);
+            orphan = false;
+        }
+        if (process->state == PROCESS_CLEARING && !cgroup_is_populated(process->cgroup))
+            end(process);
+    }
+    if (orphan) {
+        orphan_reaped = true;
+        tidy_soon();
+    }
+}
+
+static void on_deadline(struct ev_loop *loop, ev_timer *watcher, int events)
+{
+    struct process *process = container_of(watcher, struct process, deadline);
+
+    if (process->state == PROCESS_CLEARING) {
+        end(process);
+    } else {
+        process->timed_out = true;
+        process_kill(process);
+    }
+}
+
+int processes_init(struct error *err)
+{
+    ev_child_init(&reaper, on_child, 0, 0);
+    ev_child_start(EV_DEFAULT, &reaper);
+    ev_prepare_init(&tidier, on_tidy);
+    return prepare_spare(err);
+}
+
+static struct process *find_in(const struct list *list, const char *id)
+{
+    list_each (process, list, struct process, node) {
+        if (!process->forgotten && text_equal(process->id, id))
+            return process;
+    }
+    return NULL;
+}
+
+static struct process *find(const char *id)
+{
+    return find_in(&running, id) ?: find_in(&ended, id);
+}
+
+struct process *process_find(const char *id, struct error *err)
+{
+    struct process *process = find(id);
+
+    if (sandbox_require(err) == 0 && !process)
+        (void)error_set(err, HUTCH_ERR_NOT_FOUND, "the sandbox has no process '%s'", id);
+    return sandbox ? process : NULL;
+}
+
+static int admit(const struct process_spec *spec, struct error *err)
+{
+    if (sandbox_require(err) < 0)
+        return -1;
+    if (spec->id && find(spec->id))
+        return error_set(err, HUTCH_ERR_ALREADY_EXISTS, "the sandbox already has a process '%s'",
+                         spec->id);
+    if (running_count >= PROCESSES_RUNNING_MAX)
+        return error_set(err, HUTCH_ERR_BUSY, "%d commands are already running in the sandbox",
+                         PROCESSES_RUNNING_MAX);
+    return 0;
+}
+
+/* A failure leaves the process fit to be the spare again. */
+static int launch_as(struct process *process, const struct process_spec *spec, struct error *err)
+{
+    auto_close int stdin_fd = -1;
+
+    if (spec->stdin_data.size > 0 || spec->keep_stdin) {
+        stdin_fd = input_open(&process->input, spec->stdin_data, spec->keep_stdin, err);
+        if (stdin_fd < 0)
+            return -1;
+    }
+    process->started_us = clock_steady_us();
+    process->pid = launch(&spec->command, process->cgroup,
+                          (int[]){stdin_fd, process->outputs[PROCESS_STDOUT].pipe[PIPE_WRITE],
+                                  process->outputs[PROCESS_STDERR].pipe[PIPE_WRITE]},
+                          err);
+    if (process->pid > 0)
+        return 0;
+    input_close(&process->input);
+    return -1;
+}
+
+struct process *process_start(const struct process_spec *spec, struct error *err)
+{
+    struct process *process;
+    char id[ID_SIZE];
+
+    if (admit(spec, err) < 0 || prepare_spare(err) < 0 || launch_as(spare, spec, err) < 0)
+        return NULL;
+    process = take_ptr(spare);
+    if (!spec->id)
+        random_id(id);
+    process->id = mem_strdup(spec->id ?: id);
+    list_append(&running, &process->node);
+    running_count++;
+    ev_init(&process->deadline, on_deadline);
+    if (spec->timeout_ms)
+        set_deadline(process, (double)spec->timeout_ms / 1e3);
+    return process;
+}
+
+void process_signal(struct process *process, int signal)
+{
+    /* Once it is reaped, its number may be another's. Until then it leads a session, so a group. */
+    if (process->state != PROCESS_RUNNING)
+        return;
+    process->sent_sigkill |= signal == SIGKILL;
+    kill(-process->pid, signal);
+}
+
+void process_kill(struct process *process)
+{
+    process->tree_killed = true;
+    if (process->cgroup)
+        cgroup_kill(process->cgroup);
+    process_signal(process, SIGKILL); /* in case it has moved itself to another cgroup */
+}
+
+void process_hold(struct process *process)
+{
+    process->holds++;
+}
+
+void process_release(struct process *process)
+{
+    process->holds--;
+    tidy_soon();
+}
+
+void process_forget(struct process *process)
+{
+    process->forgotten = true;
+    tidy_soon();
+}

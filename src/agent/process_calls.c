@@ -1,0 +1,178 @@
+/* The process.* methods. A `run` or an `attach` follows a process until it can tell its outcome. */
+#include "agent/routes.h"
+
+#include "agent/backlog.h"
+#include "agent/process.h"
+#include "base/mem.h"
+
+/* `run` and `start` have these fields in common, though not a type. */
+#define SPEC_FROM(params, keep)                                                                    \
+    (&(struct process_spec){                                                                       \
+        .id = (params)->process,                                                                   \
+        .command = {(params)->argv, (params)->env, (params)->cwd, (params)->user},                 \
+        .timeout_ms = (params)->timeout_ms,                                                        \
+        .stdin_data = (params)->stdin_data,                                                        \
+        .keep_stdin = (keep),                                                                      \
+    })
+
+struct follower {
+    struct rpc_call *call;
+    struct process *process;
+    bool owner; /* it is the `run` that started the process */
+    bool cancelled;
+    struct input_feeder feeder;
+    struct journal_reader readers[PROCESS_OUTPUTS];
+    struct backlog_turn turn;
+    ev_async wake;
+};
+
+static void follower_free(struct follower *follower)
+{
+    input_feeder_close(&follower->feeder);
+    for (int i = 0; i < PROCESS_OUTPUTS; i++)
+        journal_reader_close(&follower->readers[i]);
+    backlog_leave(&follower->turn);
+    ev_clear_pending(EV_DEFAULT, &follower->wake);
+    if (follower->process)
+        process_release(follower->process);
+    free(follower);
+}
+
+static void reply_outcome(struct follower *follower)
+{
+    struct hutch_outcome outcome = follower->process->outcome;
+
+    outcome.stdout_data = journal_reader_rest(&follower->readers[PROCESS_STDOUT]);
+    outcome.stderr_data = journal_reader_rest(&follower->readers[PROCESS_STDERR]);
+    outcome.stdout_dropped = follower->readers[PROCESS_STDOUT].dropped;
+    outcome.stderr_dropped = follower->readers[PROCESS_STDERR].dropped;
+    rpc_reply(follower->call, &outcome);
+}
+
+static void on_wake(struct ev_loop *loop, ev_async *watcher, int events)
+{
+    struct follower *follower = container_of(watcher, struct follower, wake);
+    bool done = true;
+
+    if (follower->cancelled) {
+        if (follower->process->state != PROCESS_ENDED)
+            return;
+        rpc_refuse(follower->call, HUTCH_ERR_CANCELLED, "cancelled, and the process was killed");
+    } else {
+        for (int i = 0; i < PROCESS_OUTPUTS; i++)
+            done &= journal_reader_pump(&follower->readers[i]);
+        if (!done || !backlog_take_turn(&follower->turn, follower->call->peer, watcher))
+            return;
+        reply_outcome(follower);
+    }
+    if (follower->owner)
+        process_forget(follower->process);
+    follower_free(follower);
+}
+
+static void on_cancel(struct rpc_call *call)
+{
+    struct follower *follower = call->arg;
+
+    /* Without a peer, the daemon has gone and not the caller, who may come back and attach. */
+    if (!follower->owner || !call->peer) {
+        rpc_refuse(call, HUTCH_ERR_CANCELLED, "cancelled, and the process was left alone");
+        follower_free(follower);
+        return;
+    }
+    /* The answer waits for the end, so that the caller finds nothing left and the id free. */
+    follower->cancelled = true;
+    process_kill(follower->process);
+    ev_feed_event(EV_DEFAULT, &follower->wake, EV_CUSTOM);
+}
+
+static struct follower *follower_new(struct rpc_call *call)
+{
+    struct follower *follower = mem_new(struct follower);
+
+    follower->call = call;
+    ev_init(&follower->wake, on_wake);
+    for (int i = 0; i < PROCESS_OUTPUTS; i++)
+        follower->readers[i].wake = &follower->wake;
+    return follower;
+}
+
+static int open_streams(struct follower *follower, uint32_t in, uint32_t out, uint32_t error,
+                        struct error *err)
+{
+    struct rpc_peer *peer = follower->call->peer;
+
+    if (input_feeder_open(&follower->feeder, peer, in, err) < 0 ||
+        journal_reader_open(&follower->readers[PROCESS_STDOUT], peer, out, err) < 0)
+        return -1;
+    return journal_reader_open(&follower->readers[PROCESS_STDERR], peer, error, err);
+}
+
+/* A NULL `process` is a failure that `err` already describes. */
+static int follow(struct follower *follower, struct process *process,
+                  const uint64_t offsets[PROCESS_OUTPUTS], struct error *err)
+{
+    if (!process || input_feeder_attach(&follower->feeder, &process->input, err) < 0)
+        return -1;
+    follower->process = process;
+    process_hold(process);
+    for (int i = 0; i < PROCESS_OUTPUTS; i++)
+        journal_reader_attach(&follower->readers[i], &process->outputs[i], offsets[i]);
+    follower->call->arg = follower;
+    follower->call->on_cancel = on_cancel;
+    return 0;
+}
+
+void agent_process_run(struct rpc_call *call, const struct hutch_process_run_params *params)
+{
+    const struct process_spec *spec = SPEC_FROM(params, params->stdin_stream != 0);
+    const uint64_t offsets[PROCESS_OUTPUTS] = {0};
+    struct follower *follower = follower_new(call);
+    struct error err;
+
+    follower->owner = true;
+    if (open_streams(follower, params->stdin_stream, params->stdout_stream, params->stderr_stream,
+                     &err) < 0 ||
+        follow(follower, process_start(spec, &err), offsets, &err) < 0) {
+        rpc_fail(call, &err);
+        follower_free(follower);
+    }
+}
+
+void agent_process_attach(struct rpc_call *call, const struct hutch_process_attach_params *params)
+{
+    const uint64_t offsets[PROCESS_OUTPUTS] = {params->stdout_offset, params->stderr_offset};
+    struct follower *follower = follower_new(call);
+    struct error err;
+
+    if (open_streams(follower, params->stdin_stream, params->stdout_stream, params->stderr_stream,
+                     &err) < 0 ||
+        follow(follower, process_find(params->process, &err), offsets, &err) < 0) {
+        rpc_fail(call, &err);
+        follower_free(follower);
+    }
+}
+
+void agent_process_start(struct rpc_call *call, const struct hutch_process_start_params *params)
+{
+    struct error err;
+    const struct process *process = process_start(SPEC_FROM(params, params->keep_stdin), &err);
+
+    if (process)
+        rpc_reply(call, &(struct hutch_process_start_result){process->id, (uint32_t)process->pid});
+    else
+        rpc_fail(call, &err);
+}
+
+void agent_process_signal(struct rpc_call *call, const struct hutch_process_signal_params *params)
+{
+    struct error err;
+    struct process *process = process_find(params->process, &err);
+
+    if (!process) {
+        rpc_fail(call, &err);
+        return;
+    }
+    process_signal(process, (int)params->signal);
+    rpc_reply(call, NULL);
+}

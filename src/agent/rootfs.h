@@ -1,0 +1,18 @@
+/* The guest's file systems: the image, under an overlay on the sandbox's disk, and the kernel's. */
+#pragma once
+
+#include "base/error.h"
+
+#define ROOTFS_CGROUPS "/sys/fs/cgroup"
+
+/* Gives the initramfs a /dev. */
+int rootfs_mount_devices(struct error *err);
+
+/* Finds the two disks, makes their overlay the root, and empties the initramfs. */
+int rootfs_switch(struct error *err);
+
+/* Adds what programs expect of a root, whatever the image has in its place. */
+int rootfs_furnish(struct error *err);
+
+/* Makes an empty file in place of whatever is at `path`. Returns a descriptor to write, or -1. */
+int rootfs_claim_file(const char *path, struct error *err);

@@ -1,0 +1,120 @@
+#include "agent/sandbox.h"
+
+#include "agent/rootfs.h"
+#include "agent/routes.h"
+#include "rpc/value.h"
+
+#include <fcntl.h>
+#include <linux/random.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <time.h>
+
+#define ENTROPY_MAX 256
+#define NS_PER_S 1000000000
+
+#define HOSTS                                                                                      \
+    "127.0.0.1\tlocalhost\n"                                                                       \
+    "::1\tlocalhost ip6-localhost ip6-loopback\n"                                                  \
+    "127.0.1.1\t"
+
+const struct agent_guest_setup_params *sandbox;
+
+/* Opened at boot, since set-up is on the path of every create. */
+static int random_fd, hostname_fd, hosts_fd;
+
+static int rewrite(int fd, const char *before, const char *name)
+{
+    auto_buf struct buf text = {0};
+    off_t old_size = lseek(fd, 0, SEEK_END);
+
+    buf_printf(&text, "%s%s\n", before, name);
+    if (pwrite(fd, text.data, text.size, 0) < 0)
+        return -1;
+    return old_size > (off_t)text.size ? ftruncate(fd, (off_t)text.size) : 0;
+}
+
+static int set_name(const char *name, struct error *err)
+{
+    if (sethostname(name, strlen(name)) < 0 || rewrite(hostname_fd, "", name) < 0 ||
+        rewrite(hosts_fd, HOSTS, name) < 0)
+        return error_sys(err, "cannot set the host name to %s", name);
+    return 0;
+}
+
+static int set_clock(uint64_t time_ns, struct error *err)
+{
+    struct timespec now = {(time_t)(time_ns / NS_PER_S), (long)(time_ns % NS_PER_S)};
+
+    return clock_settime(CLOCK_REALTIME, &now) < 0 ? error_sys(err, "cannot set the clock") : 0;
+}
+
+/* Adding entropy is not enough: every clone would go on from the same key until the next reseed. */
+static int reseed(struct hutch_bytes entropy, struct error *err)
+{
+    struct {
+        int bits, size;
+        uint8_t data[ENTROPY_MAX];
+    } pool = {.size = (int)MIN(entropy.size, ENTROPY_MAX)};
+
+    pool.bits = pool.size * CHAR_BIT;
+    memcpy(pool.data, entropy.data, (size_t)pool.size);
+    if (ioctl(random_fd, RNDADDENTROPY, &pool) < 0 || ioctl(random_fd, RNDRESEEDCRNG) < 0)
+        return error_sys(err, "cannot reseed the kernel's random generator");
+    return 0;
+}
+
+int sandbox_init(struct error *err)
+{
+    random_fd = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
+    if (random_fd < 0)
+        return error_sys(err, "cannot open /dev/urandom");
+    hostname_fd = rootfs_claim_file("/etc/hostname", err);
+    hosts_fd = rootfs_claim_file("/etc/hosts", err);
+    return hostname_fd < 0 || hosts_fd < 0 ? -1 : set_name(SANDBOX_UNNAMED, err);
+}
+
+int sandbox_require(struct error *err)
+{
+    return sandbox ? 0 : error_set(err, HUTCH_ERR_INVALID_STATE, "the guest is not set up yet");
+}
+
+void sandbox_forget(void)
+{
+    rpc_value_free(take_ptr(sandbox));
+}
+
+int sandbox_resolve(const char *path, char resolved[PATH_MAX], struct error *err)
+{
+    const char *cwd = sandbox->cwd ?: "";
+    int size;
+
+    cwd += strspn(cwd, "/");
+    if (path && path[0] == '/')
+        size = snprintf(resolved, PATH_MAX, "%s", path);
+    else
+        size = snprintf(resolved, PATH_MAX, "/%s%s%s", cwd, path && cwd[0] ? "/" : "", path ?: "");
+    if (size >= PATH_MAX)
+        return error_set(err, HUTCH_ERR_INVALID_ARGUMENT, "this path is too long: %s", resolved);
+    return 0;
+}
+
+void agent_guest_setup(struct rpc_call *call, const struct agent_guest_setup_params *params)
+{
+    struct error err;
+
+    sandbox_forget();
+    if (set_clock(params->time_ns, &err) < 0 || reseed(params->entropy, &err) < 0 ||
+        set_name(params->hostname, &err) < 0) {
+        rpc_fail(call, &err);
+        return;
+    }
+    sandbox = rpc_value_copy(&rpc_type_guest_setup_params, params);
+    rpc_reply(call, NULL);
+}
+
+void agent_guest_quiesce(struct rpc_call *call, const struct hutch_empty *params)
+{
+    sync();
+    rpc_reply(call, NULL);
+}
