@@ -1,0 +1,283 @@
+#include "store/store.h"
+
+#include "base/log.h"
+#include "base/mem.h"
+#include "base/workers.h"
+#include "rpc/encode.h"
+#include "rpc/schema.h"
+#include "rpc/value.h"
+
+#include <sqlite3.h>
+
+#define auto_statement auto_with(statement_release)
+#define COLUMNS                                                                                    \
+    "(key TEXT UNIQUE NOT NULL, tenant TEXT NOT NULL, caller TEXT NOT NULL, value BLOB NOT NULL);"
+
+/* The nth takes the database from version n to n + 1. Released ones never change. */
+static const char *const migrations[] = {
+    "CREATE TABLE sandboxes" COLUMNS "CREATE TABLE postmortems" COLUMNS "CREATE TABLE pools" COLUMNS
+    "CREATE TABLE events" COLUMNS,
+};
+
+static const struct {
+    const char *name;
+    const struct rpc_type *type;
+} tables[] = {
+    [STORE_SANDBOXES] = {"sandboxes", &rpc_type_sandbox_row},
+    [STORE_POSTMORTEMS] = {"postmortems", &rpc_type_postmortem_row},
+    [STORE_POOLS] = {"pools", &rpc_type_pool_set_params},
+    [STORE_EVENTS] = {"events", &rpc_type_event},
+};
+
+struct change {
+    struct list node;
+    enum store_table table;
+    char *key, *tenant, *caller;
+    struct buf value; /* empty for a deletion */
+};
+
+struct batch {
+    struct list changes, waiters;
+};
+
+struct store {
+    struct ev_loop *loop;
+    sqlite3 *db;
+    sqlite3_stmt *put[ARRAY_SIZE(tables)], *delete[ARRAY_SIZE(tables)];
+
+    struct workers *writer;
+    struct job job;
+    ev_idle kick; /* never started, only fed: it runs once the current callbacks have */
+    struct batch batches[2];
+    struct batch *open, *committing; /* the second is NULL while the writer is idle */
+};
+
+static void statement_release(sqlite3_stmt **statement)
+{
+    sqlite3_finalize(*statement);
+}
+
+static int db_error(struct store *store, struct error *err)
+{
+    bool full = sqlite3_errcode(store->db) == SQLITE_FULL;
+
+    return error_set(err, full ? HUTCH_ERR_NO_SPACE : HUTCH_ERR_INTERNAL, "database: %s",
+                     sqlite3_errmsg(store->db));
+}
+
+static int execute(struct store *store, const char *sql, struct error *err)
+{
+    return sqlite3_exec(store->db, sql, NULL, NULL, NULL) == SQLITE_OK ? 0 : db_error(store, err);
+}
+
+/* Takes `sql`. */
+static int prepare(struct store *store, char *sql, sqlite3_stmt **statement, struct error *err)
+{
+    int result = sqlite3_prepare_v2(store->db, sql, -1, statement, NULL);
+
+    free(sql);
+    return result == SQLITE_OK ? 0 : db_error(store, err);
+}
+
+static int apply(struct store *store, const struct change *change, struct error *err)
+{
+    sqlite3_stmt *statement = (change->value.size ? store->put : store->delete)[change->table];
+    int result;
+
+    sqlite3_bind_text(statement, 1, change->key, -1, SQLITE_STATIC);
+    if (change->value.size) {
+        sqlite3_bind_text(statement, 2, change->tenant, -1, SQLITE_STATIC);
+        sqlite3_bind_text(statement, 3, change->caller, -1, SQLITE_STATIC);
+        sqlite3_bind_blob64(statement, 4, change->value.data, change->value.size, SQLITE_STATIC);
+    }
+    result = sqlite3_step(statement) == SQLITE_DONE ? 0 : db_error(store, err);
+    sqlite3_reset(statement);
+    return result;
+}
+
+static int commit(struct job *job, struct error *err)
+{
+    struct store *store = container_of(job, struct store, job);
+    int result = execute(store, "BEGIN", err);
+
+    list_each (change, &store->committing->changes, struct change, node) {
+        result = result ?: apply(store, change, err);
+        free(change->key);
+        free(change->tenant);
+        free(change->caller);
+        buf_fini(&change->value);
+        free(change);
+    }
+    list_init(&store->committing->changes);
+    if (result == 0 && execute(store, "COMMIT", err) == 0)
+        return 0;
+    sqlite3_exec(store->db, "ROLLBACK", NULL, NULL, NULL);
+    return -1;
+}
+
+static void submit(struct store *store)
+{
+    if (store->committing ||
+        (list_empty(&store->open->changes) && list_empty(&store->open->waiters)))
+        return;
+    store->committing = store->open;
+    store->open = &store->batches[store->open == &store->batches[0]];
+    workers_submit(store->writer, &store->job);
+}
+
+static void on_committed(struct job *job, const struct error *err)
+{
+    struct store *store = container_of(job, struct store, job);
+    struct store_waiter *waiter;
+
+    if (err)
+        log_error("changes were not saved", "error", err->message);
+    while ((waiter = list_first(&store->committing->waiters, struct store_waiter, node))) {
+        list_remove(&waiter->node);
+        waiter->done(waiter, err);
+    }
+    store->committing = NULL;
+    submit(store);
+}
+
+static void on_kick(struct ev_loop *loop, ev_idle *watcher, int events)
+{
+    submit(container_of(watcher, struct store, kick));
+}
+
+static struct change *queue(struct store *store, enum store_table table, const char *key)
+{
+    struct change *change = mem_new(struct change);
+
+    change->table = table;
+    change->key = mem_strdup(key);
+    list_append(&store->open->changes, &change->node);
+    ev_feed_event(store->loop, &store->kick, EV_CUSTOM);
+    return change;
+}
+
+void store_put(struct store *store, enum store_table table, const char *key, struct actor actor,
+               const void *value)
+{
+    struct change *change = queue(store, table, key);
+
+    change->tenant = mem_strdup(actor.tenant);
+    change->caller = mem_strdup(actor.caller);
+    rpc_encode(&change->value, tables[table].type, value);
+}
+
+void store_delete(struct store *store, enum store_table table, const char *key)
+{
+    queue(store, table, key);
+}
+
+void store_wait(struct store *store, struct store_waiter *waiter)
+{
+    list_append(&store->open->waiters, &waiter->node);
+    ev_feed_event(store->loop, &store->kick, EV_CUSTOM);
+}
+
+int store_load(struct store *store, enum store_table table, void (*adopt)(void *arg, void *value),
+               void *arg, struct error *err)
+{
+    auto_statement sqlite3_stmt *rows = NULL;
+    const char *name = tables[table].name;
+    int result;
+
+    if (prepare(store, mem_printf("SELECT key, value FROM %s ORDER BY rowid", name), &rows, err) <
+        0)
+        return -1;
+    while ((result = sqlite3_step(rows)) == SQLITE_ROW) {
+        const void *data = sqlite3_column_blob(rows, 1);
+        void *value =
+            rpc_value_parse(tables[table].type, data, (size_t)sqlite3_column_bytes(rows, 1), err);
+
+        if (!value)
+            return error_wrap(err, "database: row '%s' of %s", sqlite3_column_text(rows, 0), name);
+        adopt(arg, value);
+    }
+    return result == SQLITE_DONE ? 0 : db_error(store, err);
+}
+
+static int read_version(struct store *store, size_t *version, struct error *err)
+{
+    auto_statement sqlite3_stmt *query = NULL;
+
+    if (prepare(store, mem_strdup("PRAGMA user_version"), &query, err) < 0)
+        return -1;
+    if (sqlite3_step(query) != SQLITE_ROW)
+        return db_error(store, err);
+    *version = (size_t)sqlite3_column_int(query, 0);
+    if (*version > ARRAY_SIZE(migrations))
+        return error_set(err, HUTCH_ERR_INVALID_STATE,
+                         "the database has version %zu, and this hutch knows %zu; upgrade hutch",
+                         *version, ARRAY_SIZE(migrations));
+    return 0;
+}
+
+static int connect_db(struct store *store, const char *path, struct error *err)
+{
+    size_t version;
+
+    if (sqlite3_open(path, &store->db) != SQLITE_OK)
+        return db_error(store, err);
+    sqlite3_busy_timeout(store->db, 5000);
+    if (read_version(store, &version, err) < 0 ||
+        execute(store, "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL", err) < 0)
+        return -1;
+
+    for (; version < ARRAY_SIZE(migrations); version++) {
+        auto_free char *sql = mem_printf("BEGIN; %s PRAGMA user_version = %zu; COMMIT",
+                                         migrations[version], version + 1);
+
+        if (execute(store, sql, err) < 0)
+            return -1;
+    }
+    for (size_t i = 0; i < ARRAY_SIZE(tables); i++) {
+        if (prepare(store,
+                    mem_printf("INSERT INTO %s VALUES (?1, ?2, ?3, ?4) ON CONFLICT (key) "
+                               "DO UPDATE SET tenant = ?2, caller = ?3, value = ?4",
+                               tables[i].name),
+                    &store->put[i], err) < 0 ||
+            prepare(store, mem_printf("DELETE FROM %s WHERE key = ?1", tables[i].name),
+                    &store->delete[i], err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+struct store *store_open(struct ev_loop *loop, const char *path, struct error *err)
+{
+    struct store *store = mem_new(struct store);
+
+    store->loop = loop;
+    store->job = (struct job){.run = commit, .done = on_committed};
+    ev_idle_init(&store->kick, on_kick);
+    for (size_t i = 0; i < ARRAY_SIZE(store->batches); i++) {
+        list_init(&store->batches[i].changes);
+        list_init(&store->batches[i].waiters);
+    }
+    store->open = &store->batches[0];
+
+    if (connect_db(store, path, err) < 0 || !(store->writer = workers_new(loop, "store", 1, err))) {
+        error_prefix(err, "cannot open %s", path);
+        store_close(store);
+        return NULL;
+    }
+    return store;
+}
+
+void store_close(struct store *store)
+{
+    if (!store)
+        return;
+    submit(store);
+    workers_free(store->writer);
+    ev_idle_stop(store->loop, &store->kick);
+    for (size_t i = 0; i < ARRAY_SIZE(tables); i++) {
+        sqlite3_finalize(store->put[i]);
+        sqlite3_finalize(store->delete[i]);
+    }
+    sqlite3_close(store->db);
+    free(store);
+}
