@@ -29,7 +29,7 @@ AC_ARG_ENABLE([sanitizers], [AS_HELP_STRING([--enable-sanitizers], [build with A
 AS_IF([test "x$enable_sanitizers" = xyes], [
     AC_SUBST([SANITIZE], ['-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer'])
     # ASan cannot be linked statically, so the agent has UBSan alone.
-    AC_SUBST([SANITIZE_STATIC], ['-fsanitize=undefined -fno-sanitize-recover=all -static-libubsan'])
+    AC_SUBST([SANITIZE_STATIC], ['-fsanitize=undefined -fno-sanitize-recover=all'])
 ], [
     AC_SUBST([FORTIFY], ['-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2'])
 ])

@@ -1,6 +1,8 @@
 /* Everything that depends on the CPU architecture. Another architecture is another row. */
 #pragma once
 
+#include <stdint.h>
+
 struct arch {
     const char *debian;             /* as dpkg names it */
     const char *kernel_packages[3]; /* Debian's names for the guest kernel, best first */
@@ -24,3 +26,11 @@ static const struct arch arch = {
 #error "hutch does not know this architecture"
 #endif
 };
+
+/* The counter whose rate `clock_rate_arg` gives. */
+static inline uint64_t arch_cycles(void)
+{
+#if defined(__x86_64__)
+    return __builtin_ia32_rdtsc();
+#endif
+}

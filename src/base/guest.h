@@ -11,3 +11,6 @@
 
 #define GUEST_SERIAL_NAME "hutch.link"
 #define GUEST_VSOCK_PORT 1024
+
+/* For every guest. A panic ends the VMM, as a reboot does. */
+#define GUEST_KERNEL_ARGS "quiet panic=-1"

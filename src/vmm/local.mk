@@ -1,0 +1,18 @@
+noinst_LIBRARIES += libvmm.a
+libvmm_a_SOURCES = \
+	src/vmm/backend.h \
+	src/vmm/cgroup.c src/vmm/cgroup.h \
+	src/vmm/host.c src/vmm/host.h \
+	src/vmm/qemu.c \
+	src/vmm/qemu_args.c src/vmm/qemu_args.h \
+	src/vmm/qemu_filter.c src/vmm/qemu_filter.h \
+	src/vmm/qmp.c src/vmm/qmp.h \
+	src/vmm/tail.c src/vmm/tail.h \
+	src/vmm/uids.c src/vmm/uids.h \
+	src/vmm/vmm.c src/vmm/vmm.h
+
+vmm_libs = libvmm.a $(JANSSON_LIBS) $(SECCOMP_LIBS)
+
+pkglibexec_PROGRAMS += hutch-jail
+hutch_jail_SOURCES = src/vmm/jail.c src/vmm/jail.h
+hutch_jail_LDADD = libvmm.a libbase.a

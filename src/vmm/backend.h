@@ -1,0 +1,37 @@
+/* What a back end provides, and what it may use. For this folder only. */
+#pragma once
+
+#include "base/fs.h"
+#include "vmm/vmm.h"
+
+/* A path in a VMM's folder, and one in its jail. */
+#define vmm_path(vmm, name) fs_path("%s/%s", (vmm)->folder, name)
+#define vmm_jail_path(vmm, name) fs_path("%s/root/%s", (vmm)->folder, name)
+
+struct vmm_backend {
+    const char *name;
+    bool emulates; /* it can do without KVM */
+
+    /* Finds the program, and fills in the host's `program`, `version` and `overhead_mib`. */
+    int (*discover)(struct vmm_host *host, struct error *err);
+
+    /* These block. `spawn` gets the descriptors for the VMM's output, and returns a pidfd. */
+    int (*spawn)(struct vmm *vmm, int console, int errors, struct error *err);
+    int (*seal)(struct vmm *vmm, struct error *err);
+
+    /* `attach` makes `vmm->driver`. Each command ends in vmm_answer(), or in the VMM's failure. */
+    void (*attach)(struct vmm *vmm);
+    void (*detach)(struct vmm *vmm);
+    void (*command)(struct vmm *vmm, enum vmm_command command);
+    int (*dial)(struct vmm *vmm);
+};
+
+extern const struct vmm_backend qemu_backend;
+
+const struct vmm_backend *vmm_backend_find(const char *name);
+
+void vmm_answer(struct vmm *vmm, const struct error *err);
+void vmm_fail(struct vmm *vmm, const struct error *err);
+
+/* Makes a sparse file in the jail that the VMM, and nobody else, may write. Blocks. */
+int vmm_make_file(struct vmm *vmm, const char *name, uint64_t size, struct error *err);

@@ -1,0 +1,49 @@
+/*
+ * Each VMM's control group, under cgroup v1 or v2. Every call blocks.
+ *
+ * A machine's folder holds a link to its group in each hierarchy, `cgroups/N`. The link is made
+ * before the group, so whoever finds the folder can find, and end, all that belongs to it.
+ */
+#pragma once
+
+#include "base/error.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+enum cgroup_controller { CGROUP_MEMORY, CGROUP_CPU, CGROUP_PIDS, CGROUP_CONTROLLERS };
+
+/* Where the groups go. Under v2 the three paths are the same. */
+struct cgroup_parent {
+    bool unified;
+    char *paths[CGROUP_CONTROLLERS];
+};
+
+struct cgroup_limits {
+    uint64_t memory_mib;
+    unsigned cpu_percent;
+    unsigned pids;
+};
+
+/*
+ * `wanted` is a path from the root of the hierarchy, or NULL for our own group. Under v2 a group
+ * cannot both hold processes and limit its children, so the daemon then moves into a leaf.
+ */
+int cgroup_parent_init(struct cgroup_parent *parent, const char *wanted, struct error *err);
+void cgroup_parent_fini(struct cgroup_parent *parent);
+
+/* The parent's own memory limit, or UINT64_MAX. */
+uint64_t cgroup_parent_memory_mib(const struct cgroup_parent *parent);
+
+int cgroup_create(const struct cgroup_parent *parent, const char *folder, const char *id,
+                  const struct cgroup_limits *limits, struct error *err);
+
+/* Moves the caller, which must have one thread, into the groups. */
+int cgroup_join(const char *folder, struct error *err);
+
+/* Returns a pidfd for the process in the groups, or -1. */
+int cgroup_open_member(const char *folder, struct error *err);
+
+/* Kills what is in the groups, and removes them. */
+int cgroup_remove(const char *folder, struct error *err);

@@ -1,0 +1,50 @@
+/* What all of a daemon's VMMs share: the back end, and the host's means of confining them. */
+#pragma once
+
+#include "vmm/cgroup.h"
+#include "vmm/uids.h"
+
+#include <ev.h>
+#include <hutch/types.h>
+#include <limits.h>
+
+struct vmm_settings {
+    char *backend;       /* NULL for the best that works */
+    char *qemu;          /* NULL to look in PATH */
+    char *cgroup_parent; /* NULL for the daemon's own */
+    uint32_t uid_base;
+};
+
+struct vmm_host {
+    /* Set by vmm_host_select(). */
+    const struct vmm_backend *backend;
+    const char *name;
+    enum hutch_isolation isolation;
+    char program[PATH_MAX];
+    char version[128];
+    uint32_t overhead_mib; /* a VMM's own memory */
+
+    char *cpu; /* describes the host's, as far as a snapshot depends on it */
+    char *folder;
+    const char *kernel, *initramfs;
+    const struct vmm_settings *settings;
+    struct ev_loop *loop;
+    struct cgroup_parent cgroups;
+    struct uids uids;
+    char jailer[PATH_MAX];
+    uint64_t clock_rate_khz;
+};
+
+/* These block. What they are given must outlive the host, which must start out zeroed. */
+int vmm_host_init(struct vmm_host *host, struct ev_loop *loop, const struct vmm_settings *settings,
+                  const char *state_dir, const char *kernel, const char *initramfs,
+                  struct error *err);
+void vmm_host_fini(struct vmm_host *host);
+
+/* The name of the nth back end that the settings allow and that offers `isolation`, best first. */
+const char *vmm_host_candidate(const struct vmm_host *host, enum hutch_isolation isolation,
+                               size_t index);
+
+/* Makes that the back end of new VMMs, if it is installed. Only a boot can show that it works. */
+int vmm_host_select(struct vmm_host *host, const char *backend, enum hutch_isolation isolation,
+                    struct error *err);

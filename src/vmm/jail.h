@@ -1,0 +1,17 @@
+/*
+ * How the daemon starts hutch-jail, which confines a VMM that has no jailer of its own:
+ *
+ *     hutch-jail FOLDER UID FILE_SIZE_MAX PROGRAM [ARGUMENT...]
+ *
+ * It is already PID 1 of a new namespace. Its other descriptors pass to the program.
+ */
+#pragma once
+
+/* Holds the seccomp filter, as BPF instructions. */
+#define JAIL_FILTER_FD 3
+
+/*
+ * The program is linked dynamically, so it starts with the host's /usr mounted, read-only, on this
+ * folder of its root. Removing the folder from outside takes that mount away.
+ */
+#define JAIL_SYSTEM "usr"

@@ -1,0 +1,273 @@
+#include "vmm/backend.h"
+
+#include "base/mem.h"
+#include "base/spawn.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/pidfd.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#define KILL_TIMEOUT_MS 30000
+#define THREADS_SPARE 80     /* beside one for each CPU; most are for disk I/O */
+#define CPU_SPARE_PERCENT 25 /* for the devices */
+#define QUOTE_MAX 200
+
+static const char *const saved_files[] = {"memory", "state", "disk"};
+
+static void on_exited(struct ev_loop *loop, ev_io *watcher, int events);
+
+static void init(struct vmm *vmm, struct vmm_host *host, const char *id)
+{
+    *vmm = (struct vmm){.host = host, .backend = host->backend, .pidfd = -1};
+    snprintf(vmm->id, sizeof vmm->id, "%s", id);
+    vmm->folder = mem_printf("%s/%s", host->folder, id);
+    tail_init(&vmm->console, VMM_CONSOLE_MAX);
+    tail_init(&vmm->errors, VMM_ERRORS_MAX);
+    ev_init(&vmm->exited, on_exited);
+}
+
+void vmm_init(struct vmm *vmm, struct vmm_host *host)
+{
+    char id[ID_SIZE];
+
+    random_id(id);
+    init(vmm, host, id);
+    vmm->uid = uids_take(&host->uids);
+}
+
+void vmm_fini(struct vmm *vmm)
+{
+    if (vmm->uid && vmm->pidfd < 0)
+        uids_release(&vmm->host->uids, vmm->uid);
+    fd_close(&vmm->pidfd);
+    tail_fini(&vmm->console);
+    tail_fini(&vmm->errors);
+    free(vmm->folder);
+}
+
+static int open_logs(struct vmm *vmm, struct error *err)
+{
+    if (tail_open(&vmm->console, vmm_path(vmm, "console"), vmm->uid, err) < 0)
+        return -1;
+    return tail_open(&vmm->errors, vmm_path(vmm, "errors"), vmm->uid, err);
+}
+
+int vmm_adopt(struct vmm *vmm, struct vmm_host *host, const char *id, const char *backend,
+              struct error *err)
+{
+    struct stat disk;
+
+    init(vmm, host, id);
+    vmm->backend = vmm_backend_find(backend);
+    if (!vmm->backend)
+        return error_set(err, HUTCH_ERR_INVALID_STATE, "the back end '%s' is not known", backend);
+    if (lstat(vmm_disk_path(vmm), &disk) < 0)
+        return error_sys(err, "its disk is gone");
+    vmm->uid = disk.st_uid;
+    uids_retake(&host->uids, vmm->uid);
+    if (open_logs(vmm, err) < 0)
+        return -1;
+    vmm->pidfd = cgroup_open_member(vmm->folder, err);
+    return vmm->pidfd < 0 ? -1 : 0;
+}
+
+int vmm_sweep(struct vmm_host *host, const char *id, struct error *err)
+{
+    struct vmm leftover = {.folder = (char *)fs_path("%s/%s", host->folder, id)};
+
+    return vmm_remove_jail(&leftover, err);
+}
+
+uint64_t vmm_footprint_mib(const struct vmm_host *host, struct vmm_size size)
+{
+    /* The host's page tables for the guest's memory grow with it. */
+    return size.memory_mib + size.memory_mib / 128 + host->overhead_mib;
+}
+
+int vmm_make_file(struct vmm *vmm, const char *name, uint64_t size, struct error *err)
+{
+    const char *path = vmm_jail_path(vmm, name);
+    auto_close int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+
+    if (fd < 0 || ftruncate(fd, (off_t)size) < 0 || fchown(fd, vmm->uid, vmm->uid) < 0)
+        return error_sys(err, "cannot make %s", path);
+    return 0;
+}
+
+int vmm_make_jail(struct vmm *vmm, struct error *err)
+{
+    const char *root = vmm_path(vmm, "root");
+
+    if (mkdir(vmm->folder, 0700) < 0 || mkdir(root, 0700) < 0 || chmod(root, 0755) < 0)
+        return error_sys(err, "cannot make %s", root);
+    if (fs_share(vmm->image, vmm_jail_path(vmm, "image"), err) < 0)
+        return -1;
+    if (vmm->snapshot)
+        return fs_clone(fs_path("%s/disk", vmm->snapshot), vmm_disk_path(vmm), 0600, err);
+    if (fs_share(vmm->host->kernel, vmm_jail_path(vmm, "kernel"), err) < 0)
+        return -1;
+    return fs_share(vmm->host->initramfs, vmm_jail_path(vmm, "initramfs"), err);
+}
+
+int vmm_remove_jail(struct vmm *vmm, struct error *err)
+{
+    /* While a group resists, the folder stays as the record of it. */
+    return vmm_unlimit(vmm, err) < 0 ? -1 : fs_remove(vmm->folder, err);
+}
+
+int vmm_limit(struct vmm *vmm, struct error *err)
+{
+    struct cgroup_limits limits = {
+        .memory_mib = vmm_footprint_mib(vmm->host, vmm->size),
+        .cpu_percent = vmm->size.cpus * 100 + CPU_SPARE_PERCENT,
+        .pids = vmm->size.cpus + THREADS_SPARE,
+    };
+
+    return cgroup_create(&vmm->host->cgroups, vmm->folder, vmm->id, &limits, err);
+}
+
+int vmm_unlimit(struct vmm *vmm, struct error *err)
+{
+    return cgroup_remove(vmm->folder, err);
+}
+
+/* An open file of the VMM's own: one shared with it, it could make blocking. */
+static int open_for_vmm(struct vmm *vmm, const char *pipe)
+{
+    return open(vmm_path(vmm, pipe), O_RDWR | O_NONBLOCK | O_CLOEXEC);
+}
+
+int vmm_spawn(struct vmm *vmm, struct error *err)
+{
+    auto_close int console = -1, errors = -1;
+
+    if (lchown(vmm_disk_path(vmm), vmm->uid, vmm->uid) < 0)
+        return error_sys(err, "cannot hand over the disk");
+    if (open_logs(vmm, err) < 0)
+        return -1;
+    if ((console = open_for_vmm(vmm, "console")) < 0 || (errors = open_for_vmm(vmm, "errors")) < 0)
+        return error_sys(err, "cannot open the VMM's logs");
+    vmm->pidfd = vmm->backend->spawn(vmm, console, errors, err);
+    return vmm->pidfd < 0 ? -1 : 0;
+}
+
+int vmm_kill(struct vmm *vmm, struct error *err)
+{
+    if (vmm->pidfd < 0)
+        return 0;
+    pidfd_send_signal(vmm->pidfd, SIGKILL, NULL, 0);
+    if (poll(&(struct pollfd){vmm->pidfd, POLLIN}, 1, KILL_TIMEOUT_MS) != 1)
+        return error_set(err, HUTCH_ERR_TIMEOUT, "the VMM has outlived SIGKILL");
+    spawn_reap(vmm->pidfd);
+    fd_close(&vmm->pidfd);
+    return 0;
+}
+
+int vmm_seal(struct vmm *vmm, struct error *err)
+{
+    return vmm->backend->seal(vmm, err);
+}
+
+int vmm_export(struct vmm *vmm, const char *snapshot, struct error *err)
+{
+    if (mkdir(snapshot, 0700) < 0)
+        return error_sys(err, "cannot make %s", snapshot);
+    for (size_t i = 0; i < ARRAY_SIZE(saved_files); i++) {
+        const char *name = saved_files[i];
+
+        if (fs_clone(vmm_jail_path(vmm, name), fs_path("%s/%s", snapshot, name), 0444, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+void vmm_fail(struct vmm *vmm, const struct error *err)
+{
+    if (vmm->failed)
+        return;
+    vmm->failed = true;
+    vmm->on_failure(vmm, err);
+}
+
+static int explain_exit(struct vmm *vmm, struct error *err)
+{
+    const enum hutch_code code = HUTCH_ERR_SANDBOX_FAILED;
+    siginfo_t end = {0};
+    char line[QUOTE_MAX];
+
+    /* This fails for a VMM that we adopted, since it is not our child. */
+    waitid(P_PIDFD, (id_t)vmm->pidfd, &end, WEXITED | WNOHANG | WNOWAIT);
+    tail_drain(&vmm->console);
+    tail_drain(&vmm->errors);
+
+    if (end.si_pid && end.si_code != CLD_EXITED)
+        return error_set(err, code, "the VMM was killed by signal %d (SIG%s)", end.si_status,
+                         sigabbrev_np(end.si_status) ?: "RT");
+    if (end.si_pid && end.si_status != 0)
+        return error_set(err, code, "the VMM exited with status %d: %s", end.si_status,
+                         tail_find(&vmm->errors, "", line, sizeof line) ? line : "no message");
+    if (tail_find(&vmm->console, "Kernel panic - ", line, sizeof line))
+        return error_set(err, code, "the guest's kernel panicked: %s", line);
+    return error_set(err, code, "the guest rebooted or powered off%s",
+                     end.si_pid ? "" : ", or its VMM was killed");
+}
+
+static void on_exited(struct ev_loop *loop, ev_io *watcher, int events)
+{
+    struct vmm *vmm = container_of(watcher, struct vmm, exited);
+    struct error err;
+
+    ev_io_stop(loop, watcher);
+    explain_exit(vmm, &err);
+    vmm_fail(vmm, &err);
+}
+
+void vmm_watch(struct vmm *vmm)
+{
+    struct ev_loop *loop = vmm->host->loop;
+
+    ev_io_set(&vmm->exited, vmm->pidfd, EV_READ);
+    ev_io_start(loop, &vmm->exited);
+    tail_start(&vmm->console, loop);
+    tail_start(&vmm->errors, loop);
+    vmm->backend->attach(vmm);
+}
+
+void vmm_unwatch(struct vmm *vmm)
+{
+    struct ev_loop *loop = vmm->host->loop;
+
+    ev_io_stop(loop, &vmm->exited);
+    tail_stop(&vmm->console, loop);
+    tail_stop(&vmm->errors, loop);
+    if (vmm->driver)
+        vmm->backend->detach(vmm);
+    vmm->driver = NULL;
+}
+
+void vmm_command(struct vmm *vmm, enum vmm_command command, struct op *op)
+{
+    vmm->waiter = op;
+    vmm->backend->command(vmm, command);
+}
+
+void vmm_forget_command(struct vmm *vmm)
+{
+    vmm->waiter = NULL;
+}
+
+void vmm_answer(struct vmm *vmm, const struct error *err)
+{
+    if (vmm->waiter)
+        op_done(take_ptr(vmm->waiter), err);
+}
+
+int vmm_dial(struct vmm *vmm)
+{
+    return vmm->backend->dial(vmm);
+}

@@ -1,0 +1,102 @@
+/*
+ * One interface to every virtual machine monitor. Nothing above this folder knows which it has.
+ *
+ * Each VMM has a folder, named by its id, which is made first and removed last:
+ *
+ *     root/      its whole world: files with the same names in every machine, and nothing else
+ *     cgroups/   links to its control groups
+ *     console    pipes for the guest's console and the VMM's own errors
+ *     errors
+ *     *.sock     where it takes commands, and where the agent's link comes out
+ *
+ * A VMM holds nothing of the daemon's, so it runs on when the daemon ends, and the next one can
+ * adopt it from that folder.
+ *
+ * The functions are the pieces of a step table. Those that return a status block, and are for
+ * workers; the rest are for the loop. Each undo is safe at any time, and more than once.
+ */
+#pragma once
+
+#include "base/op.h"
+#include "base/random.h"
+#include "vmm/host.h"
+#include "vmm/tail.h"
+
+#define VMM_CONSOLE_MAX (64 * KiB)
+#define VMM_ERRORS_MAX (8 * KiB)
+
+struct vmm_size {
+    uint32_t cpus, memory_mib, disk_mib;
+};
+
+enum vmm_command {
+    VMM_LOAD,   /* waits until a spawned VMM has its guest ready to run */
+    VMM_RESUME, /* also starts it for the first time */
+    VMM_PAUSE,
+    VMM_SAVE, /* of a paused guest that was booted; its link must be closed */
+};
+
+struct vmm {
+    /* The owner sets these after vmm_init(). */
+    struct vmm_size size;
+    const char *image;    /* read up to vmm_make_jail() */
+    const char *snapshot; /* a folder, read up to vmm_spawn(); NULL to boot */
+    /* The VMM has died or is of no more use. Runs at most once, between watch and unwatch. */
+    void (*on_failure)(struct vmm *vmm, const struct error *err);
+
+    char id[ID_SIZE];
+    struct tail console, errors;
+
+    struct vmm_host *host;
+    const struct vmm_backend *backend;
+    char *folder;
+    uid_t uid;
+    int pidfd;
+    ev_io exited;
+    bool failed;
+    struct op *waiter;
+    void *driver; /* the back end's own, between watch and unwatch */
+};
+
+void vmm_init(struct vmm *vmm, struct vmm_host *host);
+
+/* Takes over a VMM that an earlier daemon started, in place of vmm_init(). Blocks. */
+int vmm_adopt(struct vmm *vmm, struct vmm_host *host, const char *id, const char *backend,
+              struct error *err);
+
+/* A VMM that is still there is left running. */
+void vmm_fini(struct vmm *vmm);
+
+/* Ends and removes whatever an earlier daemon left under this id. Blocks. */
+int vmm_sweep(struct vmm_host *host, const char *id, struct error *err);
+
+/* The most memory that a VMM of this size may use, its guest's included. */
+uint64_t vmm_footprint_mib(const struct vmm_host *host, struct vmm_size size);
+
+/* Where the caller puts the disk of a guest that is to boot, after vmm_make_jail(). */
+#define vmm_disk_path(vmm) fs_path("%s/root/disk", (vmm)->folder)
+
+int vmm_make_jail(struct vmm *vmm, struct error *err);
+int vmm_remove_jail(struct vmm *vmm, struct error *err);
+
+int vmm_limit(struct vmm *vmm, struct error *err);
+int vmm_unlimit(struct vmm *vmm, struct error *err);
+
+int vmm_spawn(struct vmm *vmm, struct error *err);
+int vmm_kill(struct vmm *vmm, struct error *err);
+
+void vmm_watch(struct vmm *vmm);
+void vmm_unwatch(struct vmm *vmm);
+
+/* After VMM_LOAD: takes away what the VMM needed only to start. */
+int vmm_seal(struct vmm *vmm, struct error *err);
+
+/* Ends the op's step when the command has been carried out. One at a time. */
+void vmm_command(struct vmm *vmm, enum vmm_command command, struct op *op);
+void vmm_forget_command(struct vmm *vmm);
+
+/* After VMM_SAVE: copies what it wrote into a new folder, as files that no VMM can write. */
+int vmm_export(struct vmm *vmm, const char *snapshot, struct error *err);
+
+/* A new non-blocking connection to the agent, or -1. */
+int vmm_dial(struct vmm *vmm);
