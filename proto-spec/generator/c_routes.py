@@ -29,7 +29,8 @@ def header(schema: Schema, server: str) -> str:
     if server == "daemon":
         lines += [
             comment("Serves every call that is for a guest."),
-            "void daemon_relay(struct rpc_call *call, const char *sandbox, const void *params);\n",
+            "void daemon_relay(struct rpc_call *call, const char *sandbox_name, "
+            "const void *params);\n",
             "extern const char daemon_schema_json[];",
         ]
     return join("#pragma once\n", '#include "rpc/peer.h"\n', *lines)

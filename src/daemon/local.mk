@@ -1,0 +1,11 @@
+sbin_PROGRAMS += hutchd
+hutchd_SOURCES = \
+	src/daemon/calls_event.c src/daemon/calls_host.c src/daemon/calls_sandbox.c \
+	src/daemon/client.c src/daemon/client.h \
+	src/daemon/config.c src/daemon/config.h \
+	src/daemon/flags.c src/daemon/flags.h \
+	src/daemon/main.c \
+	src/daemon/relay.c \
+	src/daemon/server.c src/daemon/server.h
+nodist_hutchd_SOURCES = generated/daemon/routes.c
+hutchd_LDADD = $(sandbox_libs) $(INIH_LIBS)

@@ -230,6 +230,8 @@ int rpc_peer_dispatch(struct rpc_peer *peer, struct error *err)
 
     if (!msgpack_zone_init(&zone, ZONE_CHUNK_SIZE))
         abort();
+    if (rpc_peer_is_backed_up(peer))
+        return 0;
     while ((size = frame_scan(&peer->scanner, peer->in.data, peer->in.size, err)) > 0) {
         msgpack_object object = rpc_unpack(peer->in.data, (size_t)size, &zone);
 
@@ -237,6 +239,8 @@ int rpc_peer_dispatch(struct rpc_peer *peer, struct error *err)
             break;
         buf_consume(&peer->in, (size_t)size);
         msgpack_zone_clear(&zone);
+        if (rpc_peer_is_backed_up(peer))
+            return 0;
     }
     if (size == 0)
         return 0;

@@ -79,6 +79,15 @@ void rpc_peer_close(struct rpc_peer *peer, const struct error *why);
  */
 int rpc_peer_dispatch(struct rpc_peer *peer, struct error *err);
 
+/*
+ * A server whose client is this far behind with reading leaves further frames in `in`. Its
+ * transport should stop reading, and dispatch again when `out` has shrunk.
+ */
+static inline bool rpc_peer_is_backed_up(const struct rpc_peer *peer)
+{
+    return peer->service && peer->out.size > RPC_FRAME_MAX;
+}
+
 /* For the transport to call when `out` has shrunk. Wakes streams that were waiting for that. */
 void rpc_peer_drained(struct rpc_peer *peer);
 

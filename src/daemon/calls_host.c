@@ -1,0 +1,107 @@
+/* The methods about the daemon as a whole: discovery, capacity and pools. */
+#include "daemon/routes.h"
+
+#include "base/mem.h"
+#include "daemon/server.h"
+#include "rpc/value.h"
+
+/* A pool.set whose image a worker is looking for. */
+struct pool_request {
+    struct job job;
+    struct rpc_call *call;
+    const struct settings *settings;
+    struct hutch_pool_set_params *params;
+};
+
+void daemon_ping(struct rpc_call *call, const struct hutch_empty *params)
+{
+    rpc_reply(call, NULL);
+}
+
+void daemon_daemon_info(struct rpc_call *call, const struct hutch_empty *params)
+{
+    const struct host *host = host_of(call);
+    struct hutch_daemon_info_result info = {
+        .version = PACKAGE_VERSION,
+        .protocol = HUTCH_PROTOCOL,
+        .backend = host->vmm.name,
+        .backend_version = host->vmm.version,
+        .isolation = host->vmm.isolation,
+        .kernel = host->boot.release,
+        .caller = client_of(call)->actor.caller,
+        .tenant = client_of(call)->actor.tenant,
+    };
+
+    rpc_reply(call, &info);
+}
+
+void daemon_daemon_schema(struct rpc_call *call, const struct hutch_empty *params)
+{
+    rpc_reply(call, &(struct hutch_daemon_schema_result){HUTCH_PROTOCOL, daemon_schema_json});
+}
+
+void daemon_capacity(struct rpc_call *call, const struct hutch_empty *params)
+{
+    struct hutch_capacity_result report = capacity_report(&host_of(call)->capacity);
+
+    rpc_reply(call, &report);
+}
+
+static int check_image(struct job *job, struct error *err)
+{
+    const struct pool_request *request = container_of(job, struct pool_request, job);
+    const struct settings *settings = request->settings;
+    struct image *image;
+
+    if (request->params->size == 0)
+        return 0;
+    image = image_load(settings->state_dir, request->params->image ?: settings->image, err);
+    if (!image)
+        return -1;
+    image_free(image);
+    return 0;
+}
+
+static void on_image_checked(struct job *job, const struct error *missing)
+{
+    auto_free struct pool_request *request = container_of(job, struct pool_request, job);
+    auto_value struct hutch_pool_set_params *params = request->params;
+    struct rpc_call *call = request->call;
+    struct hutch_pool info;
+    struct error err;
+
+    if (!call->peer || client_of(call)->server->fd < 0)
+        rpc_refuse(call, HUTCH_ERR_UNAVAILABLE, "the daemon is shutting down");
+    else if (missing)
+        rpc_fail(call, missing);
+    else if (pools_set(&host_of(call)->pools, client_of(call)->actor, params, &info, &err) < 0)
+        rpc_fail(call, &err);
+    else
+        rpc_reply(call, &info);
+}
+
+void daemon_pool_set(struct rpc_call *call, const struct hutch_pool_set_params *params)
+{
+    struct pool_request *request;
+
+    if (!client_of(call)->is_operator) {
+        rpc_refuse(call, HUTCH_ERR_PERMISSION_DENIED, "only the daemon's own user may set pools");
+        return;
+    }
+    request = mem_new(struct pool_request);
+    request->job = (struct job){.run = check_image, .done = on_image_checked};
+    request->call = call;
+    request->settings = host_of(call)->settings;
+    request->params = rpc_value_copy(&rpc_type_pool_set_params, params);
+    workers_submit(host_of(call)->engine.workers, &request->job);
+}
+
+void daemon_pool_list(struct rpc_call *call, const struct hutch_empty *params)
+{
+    const struct hutch_pool *items[POOLS_MAX];
+    struct hutch_pool_list_result result = {.pools = {items}};
+
+    list_each (pool, &host_of(call)->pools.all, struct pool, node)
+        items[result.pools.count++] = &pool->info;
+    rpc_reply(call, &result);
+}

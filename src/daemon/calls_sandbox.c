@@ -1,0 +1,166 @@
+/* The sandbox.* methods. */
+#include "daemon/routes.h"
+
+#include "base/mem.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "daemon/server.h"
+#include "sandbox/sandbox.h"
+
+#define PAGE_DEFAULT 100
+
+/* A call that waits for a sandbox to start, or to go. */
+struct wait {
+    struct sandbox_waiter waiter;
+    struct rpc_call *call;
+    struct sandbox *sandbox;
+};
+
+struct sandbox *call_find_sandbox(struct rpc_call *call, const char *id_or_name)
+{
+    struct sandbox *sandbox =
+        registry_find(&host_of(call)->sandboxes, client_of(call)->actor.tenant, id_or_name);
+
+    if (!sandbox)
+        rpc_refuse(call, HUTCH_ERR_NOT_FOUND, "there is no sandbox '%s'", id_or_name);
+    return sandbox;
+}
+
+static void on_waited(struct sandbox_waiter *waiter, struct sandbox *sandbox,
+                      const struct error *err)
+{
+    auto_free struct wait *wait = container_of(waiter, struct wait, waiter);
+
+    if (err)
+        rpc_fail(wait->call, err);
+    else
+        rpc_reply(wait->call,
+                  wait->call->method->result == &rpc_type_sandbox ? sandbox->info : NULL);
+}
+
+static void wait_for(struct rpc_call *call, struct sandbox *sandbox, struct list *waiters)
+{
+    struct wait *wait = call->arg = mem_new(struct wait);
+
+    *wait = (struct wait){{on_waited}, call, sandbox};
+    list_append(waiters, &wait->waiter.node);
+}
+
+static void on_create_cancelled(struct rpc_call *call)
+{
+    auto_free struct wait *wait = call->arg;
+    struct sandbox *sandbox = wait->sandbox;
+    /* A caller that gave a key and lost its connection will be back for the answer. */
+    bool may_return = !call->peer && sandbox->row->idempotency_key;
+
+    list_remove(&wait->waiter.node);
+    if (list_empty(&sandbox->started) && !may_return)
+        sandbox_destroy(sandbox, sandbox->info->caller, "cancelled");
+    rpc_refuse(call, HUTCH_ERR_CANCELLED, "the create was cancelled");
+}
+
+void daemon_sandbox_create(struct rpc_call *call, const struct hutch_sandbox_create_params *params)
+{
+    struct client *client = client_of(call);
+    struct error err;
+    struct sandbox *sandbox = sandbox_create(host_of(call), client->actor, params, &err);
+
+    if (!sandbox) {
+        rpc_fail(call, &err);
+        return;
+    }
+    if (params->ephemeral && !list_linked(&sandbox->owner_node))
+        list_append(&client->ephemeral, &sandbox->owner_node);
+    if (sandbox->info->state != HUTCH_STATE_CREATING) {
+        rpc_reply(call, sandbox->info);
+        return;
+    }
+    wait_for(call, sandbox, &sandbox->started);
+    call->on_cancel = on_create_cancelled;
+}
+
+void daemon_sandbox_get(struct rpc_call *call, const struct hutch_sandbox_ref *params)
+{
+    struct sandbox *sandbox = call_find_sandbox(call, params->sandbox);
+
+    if (sandbox)
+        rpc_reply(call, sandbox->info);
+}
+
+void daemon_sandbox_destroy(struct rpc_call *call, const struct hutch_sandbox_ref *params)
+{
+    struct sandbox *sandbox = call_find_sandbox(call, params->sandbox);
+
+    if (!sandbox)
+        return;
+    wait_for(call, sandbox, &sandbox->gone);
+    sandbox_destroy(sandbox, client_of(call)->actor.caller, "requested");
+}
+
+void daemon_sandbox_logs(struct rpc_call *call, const struct hutch_sandbox_ref *params)
+{
+    struct host *host = host_of(call);
+    const char *tenant = client_of(call)->actor.tenant;
+    struct sandbox *sandbox = registry_find(&host->sandboxes, tenant, params->sandbox);
+    const struct hutch_logs *kept = postmortems_find(&host->postmortems, tenant, params->sandbox);
+
+    if (sandbox) {
+        struct hutch_logs logs = sandbox_logs(sandbox);
+
+        rpc_reply(call, &logs);
+    } else if (kept) {
+        rpc_reply(call, kept);
+    } else {
+        rpc_refuse(call, HUTCH_ERR_NOT_FOUND, "there is no sandbox '%s', and no log of one",
+                   params->sandbox);
+    }
+}
+
+static bool has_label(const struct hutch_sandbox *info, const struct hutch_pair *wanted)
+{
+    for (size_t i = 0; i < info->labels.count; i++) {
+        if (text_equal(info->labels.items[i].key, wanted->key))
+            return text_equal(info->labels.items[i].value, wanted->value);
+    }
+    return false;
+}
+
+static bool matches(const struct hutch_sandbox *info, const char *tenant,
+                    const struct hutch_sandbox_list_params *filter)
+{
+    for (size_t i = 0; i < filter->labels.count; i++) {
+        if (!has_label(info, &filter->labels.items[i]))
+            return false;
+    }
+    return text_equal(info->tenant, tenant) && (!filter->state || filter->state == info->state) &&
+           (!filter->image || text_equal(filter->image, info->image));
+}
+
+void daemon_sandbox_list(struct rpc_call *call, const struct hutch_sandbox_list_params *params)
+{
+    const struct registry *registry = &host_of(call)->sandboxes;
+    size_t limit = params->limit ?: PAGE_DEFAULT;
+    auto_free const struct hutch_sandbox **items = mem_resize(NULL, limit, sizeof(void *));
+    struct hutch_sandbox_list_result page = {.sandboxes = {items}};
+    uint64_t cursor = 0;
+    char next[24];
+
+    if (params->cursor &&
+        units_count(params->cursor, 0, UINT64_MAX, &cursor, &(struct error){0}) < 0) {
+        rpc_refuse(call, HUTCH_ERR_INVALID_ARGUMENT, "'%s' is not a cursor from sandbox.list",
+                   params->cursor);
+        return;
+    }
+    for (struct sandbox *sandbox = registry_after(registry, cursor); sandbox && !page.next;
+         sandbox = registry_after(registry, sandbox->row->order)) {
+        if (!matches(sandbox->info, client_of(call)->actor.tenant, params))
+            continue;
+        if (page.sandboxes.count == limit) {
+            page.next = log_format_number(next, cursor);
+        } else {
+            items[page.sandboxes.count++] = sandbox->info;
+            cursor = sandbox->row->order;
+        }
+    }
+    rpc_reply(call, &page);
+}

@@ -1,0 +1,12 @@
+/* One connection to the daemon. */
+#pragma once
+
+#include "daemon/server.h"
+
+/* Takes the descriptor. The client frees itself when the connection ends. */
+void client_accept(struct server *server, int fd);
+
+void client_stop_reading(struct client *client);
+
+/* Sends what it can without waiting, cancels the client's calls, and frees it. */
+void client_close(struct client *client);

@@ -1,0 +1,273 @@
+#include "daemon/config.h"
+
+#include "base/mem.h"
+#include "base/paths.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "rpc/schema.h"
+
+#include <ini.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+#define AT(member) offsetof(struct config, member)
+#define refuse(err, ...) error_set(err, HUTCH_ERR_INVALID_ARGUMENT, __VA_ARGS__)
+
+struct option {
+    const char *section, *key, *fallback;
+    int (*parse)(const struct option *option, const char *text, void *at, struct error *err);
+    size_t offset;
+    uint64_t min, max;
+};
+
+/* An empty value, or "auto", leaves the choice to the daemon, unless `min` forbids that. */
+static int text(const struct option *option, const char *value, void *at, struct error *err)
+{
+    bool unset = !value[0] || text_equal(value, "auto");
+
+    if (unset && option->min)
+        return refuse(err, "a value is needed");
+    free(*(char **)at);
+    *(char **)at = unset ? NULL : mem_strdup(value);
+    return 0;
+}
+
+static int name(const struct option *option, const char *value, void *at, struct error *err)
+{
+    if (!text_is_name(value) || strlen(value) > option->max)
+        return refuse(err, "'%s' is not a name", value);
+    return text(option, value, at, err);
+}
+
+static int count(const struct option *option, const char *value, void *at, struct error *err)
+{
+    uint64_t number;
+
+    if (units_count(value, option->min, option->max, &number, err) < 0)
+        return -1;
+    *(uint32_t *)at = (uint32_t)number;
+    return 0;
+}
+
+static int size(const struct option *option, const char *value, void *at, struct error *err)
+{
+    uint32_t *mib = at;
+
+    if (units_mib(value, mib, err) < 0)
+        return -1;
+    if (*mib < option->min || (option->max && *mib > option->max))
+        return refuse(err, "'%s' is not from %" PRIu64 " to %" PRIu64 " MiB", value, option->min,
+                      option->max);
+    return 0;
+}
+
+static int duration(const struct option *option, const char *value, void *at, struct error *err)
+{
+    if (units_ms(value, at, err) < 0)
+        return -1;
+    if (*(uint64_t *)at < option->min)
+        return refuse(err, "'%s' is under %" PRIu64 " ms", value, option->min);
+    return 0;
+}
+
+static int ratio(const struct option *option, const char *value, void *at, struct error *err)
+{
+    return units_ratio(value, at, err);
+}
+
+static int level(const struct option *option, const char *value, void *at, struct error *err)
+{
+    return log_parse_level(value, at, err);
+}
+
+static int fate(const struct option *option, const char *value, void *at, struct error *err)
+{
+    *(bool *)at = strcasecmp(value, "keep") == 0;
+    if (!*(bool *)at && strcasecmp(value, "destroy") != 0)
+        return refuse(err, "'%s' is not keep or destroy", value);
+    return 0;
+}
+
+static int isolation(const struct option *option, const char *value, void *at, struct error *err)
+{
+    for (unsigned i = 0; i < rpc_enum_isolation.count; i++) {
+        if (strcasecmp(value, i ? rpc_enum_isolation.names[i] : "auto") == 0) {
+            *(enum hutch_isolation *)at = i;
+            return 0;
+        }
+    }
+    return refuse(err, "'%s' is not auto, hardware or emulated", value);
+}
+
+/* clang-format off */
+static const struct option options[] = {
+    {"daemon", "state_dir",    DEFAULT_STATE_DIR, text, AT(settings.state_dir), 1},
+    {"daemon", "socket",       "auto", text,  AT(socket)},
+    {"daemon", "socket_group", "",     text,  AT(socket_group)},
+    {"daemon", "clients",      "4096", count, AT(clients), 1, 65536},
+    {"daemon", "log_level",    "info", level, AT(log_level)},
+    {"daemon", "on_exit",      "keep", fate,  AT(keep_on_exit)},
+    {"daemon", "workers",      "16",   count, AT(settings.workers), 2, 256},
+    {"daemon", "time_scale",   "1",    ratio, AT(settings.time_scale)},
+
+    {"vmm", "backend",       "auto",       text,      AT(settings.vmm.backend)},
+    {"vmm", "isolation",     "auto",       isolation, AT(settings.isolation)},
+    {"vmm", "qemu",          "auto",       text,      AT(settings.vmm.qemu)},
+    {"vmm", "cgroup_parent", "auto",       text,      AT(settings.vmm.cgroup_parent)},
+    {"vmm", "uid_base",      "1879048192", count,     AT(settings.vmm.uid_base), 65536, 4000000000},
+
+    {"sandbox", "image",       "debian", name,     AT(settings.image), 1, 64},
+    {"sandbox", "cpus",        "1",      count,    AT(settings.size.cpus), 1, 32},
+    {"sandbox", "memory",      "512M",   size,     AT(settings.size.memory_mib), 128, 1 << 20},
+    {"sandbox", "disk",        "4G",     size,     AT(settings.size.disk_mib), 64, 4 << 20},
+    {"sandbox", "heartbeat",   "10s",    duration, AT(settings.heartbeat_ms), 100},
+    {"sandbox", "keep_failed", "1h",     duration, AT(settings.keep_failed_ms)},
+
+    {"pool", "size",      "2",  count, AT(settings.pool_size), 0, 1024},
+    {"pool", "memory",    "8G", size,  AT(settings.pool_memory_mib)},
+    {"pool", "templates", "16", count, AT(settings.templates), 1, 1024},
+
+    {"capacity", "sandboxes",         "1024", count, AT(settings.capacity.sandboxes), 1, SANDBOXES_MAX},
+    {"capacity", "memory",            "0",    size,  AT(settings.capacity.memory_mib)},
+    {"capacity", "cpu_overcommit",    "128",  ratio, AT(settings.capacity.cpu_overcommit)},
+    {"capacity", "memory_overcommit", "2",    ratio, AT(settings.capacity.memory_overcommit)},
+    {"capacity", "disk_overcommit",   "20",   ratio, AT(settings.capacity.disk_overcommit)},
+    {"capacity", "memory_reserve",    "256M", size,  AT(settings.capacity.memory_reserve_mib)},
+    {"capacity", "disk_reserve",      "1G",   size,  AT(settings.capacity.disk_reserve_mib)},
+};
+/* clang-format on */
+
+#define each_option(option)                                                                        \
+    for (const struct option *option = options; option < options + ARRAY_SIZE(options); option++)
+
+void config_init(struct config *config)
+{
+    struct error err;
+
+    *config = (struct config){0};
+    each_option (option) {
+        if (option->parse(option, option->fallback, (char *)config + option->offset, &err) < 0)
+            abort();
+    }
+}
+
+void config_fini(struct config *config)
+{
+    each_option (option) {
+        if (option->parse == text || option->parse == name)
+            free(*(char **)((char *)config + option->offset));
+    }
+}
+
+static int unknown_key(const char *section, const char *key, struct error *err)
+{
+    auto_buf struct buf keys = {0};
+
+    each_option (option) {
+        if (strcasecmp(option->section, section) == 0)
+            buf_printf(&keys, "%s%s", keys.size ? ", " : "", option->key);
+    }
+    if (keys.size > 0)
+        return refuse(err, "[%s] has no key '%s'; it has %s", section, key, buf_text(&keys));
+    return refuse(err, "'%s' is under [%s], not [daemon], [vmm], [sandbox], [pool] or [capacity]",
+                  key, section);
+}
+
+int config_set(struct config *config, const char *section, const char *key, const char *value,
+               struct error *err)
+{
+    each_option (option) {
+        if (strcasecmp(option->section, section) != 0 || strcasecmp(option->key, key) != 0)
+            continue;
+        if (option->parse(option, value, (char *)config + option->offset, err) < 0)
+            return error_wrap(err, "%s.%s", option->section, option->key);
+        return 0;
+    }
+    return unknown_key(section, key, err);
+}
+
+int config_assign(struct config *config, const char *assignment, struct error *err)
+{
+    auto_free char *copy = mem_strdup(assignment);
+    char *value = copy, *key = strsep(&value, "=");
+    const char *section = strsep(&key, ".");
+
+    if (!key || !value)
+        return refuse(err, "'%s' is not SECTION.KEY=VALUE", assignment);
+    return config_set(config, section, key, value, err);
+}
+
+/* The file. */
+
+struct reading {
+    struct config *config;
+    FILE *file;
+    int line, failed_line;
+    struct error *err;
+};
+
+/* inih takes an indented line for more of the last value, and a long one for two. */
+static char *next_line(char *line, int capacity, void *arg)
+{
+    struct reading *reading = arg;
+    auto_free char *whole = NULL;
+    ssize_t length = reading->failed_line ? -1 : getline(&whole, &(size_t){0}, reading->file);
+    const char *start;
+
+    if (length < 0)
+        return NULL;
+    reading->line++;
+    start = whole + strspn(whole, " \t");
+    if (memchr(whole, '\0', (size_t)length))
+        (void)refuse(reading->err, "this is not text; save the file as UTF-8");
+    else if (snprintf(line, (size_t)capacity, "%s", start) >= capacity && !strchr("#;", *start))
+        (void)refuse(reading->err, "the line is over %d bytes long", capacity - 2);
+    else
+        return line;
+    reading->failed_line = reading->line;
+    return NULL;
+}
+
+/* Takes off a trailing "# comment", and quotes. */
+static char *bare_value(const char *value)
+{
+    const char *close = value[0] == '"' || value[0] == '\'' ? strchr(value + 1, value[0]) : NULL;
+    size_t length = (size_t)((close ?: value) - value);
+
+    while (value[length] &&
+           !(value[length] == '#' && (!length || strchr(" \t", value[length - 1]))))
+        length++;
+    while (length > 0 && strchr(" \t", value[length - 1]))
+        length--;
+    if (close && close == value + length - 1)
+        return mem_printf("%.*s", (int)length - 2, value + 1);
+    return mem_printf("%.*s", (int)length, value);
+}
+
+static int on_pair(void *arg, const char *section, const char *key, const char *value)
+{
+    struct reading *reading = arg;
+    auto_free char *bare = bare_value(value);
+
+    if (config_set(reading->config, section, key, bare, reading->err) < 0)
+        reading->failed_line = reading->line;
+    return !reading->failed_line;
+}
+
+int config_read(struct config *config, const char *path, struct error *err)
+{
+    struct reading reading = {config, fopen(path, "re"), .err = err};
+    bool unreadable;
+    int line;
+
+    if (!reading.file)
+        return error_path(err, "cannot open %s", path);
+    line = ini_parse_stream(next_line, &reading, on_pair, &reading) ?: reading.failed_line;
+    unreadable = ferror(reading.file);
+    fclose(reading.file);
+    if (unreadable)
+        return error_path(err, "cannot read %s", path);
+    if (line != reading.failed_line)
+        (void)refuse(err, "expected '[section]' or 'key = value'");
+    return line ? error_wrap(err, "%s:%d", path, line) : 0;
+}

@@ -1,0 +1,135 @@
+/* hutchd: takes the state folder, serves until it is told to stop, and lets go. */
+#include "base/fs.h"
+#include "daemon/flags.h"
+#include "daemon/server.h"
+#include "rpc/encode.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/file.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+/* Makes the path absolute, and returns the descriptor that holds the lock, or -1. */
+static int lock_state_dir(char **path, struct error *err)
+{
+    char *absolute = realpath(*path, NULL);
+    auto_close int fd = -1;
+
+    if (!absolute && errno == ENOENT)
+        return error_set(err, HUTCH_ERR_NOT_FOUND,
+                         "there is no %s; run 'hutch setup --state-dir %s'", *path, *path);
+    if (!absolute)
+        return error_sys(err, "cannot use %s", *path);
+    free(*path);
+    *path = absolute;
+
+    fd = open(fs_path("%s/hutchd.lock", absolute), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return error_sys(err, "cannot use %s", absolute);
+    if (flock(fd, LOCK_EX | LOCK_NB) < 0)
+        return error_set(err, HUTCH_ERR_ALREADY_EXISTS, "another hutchd is using %s", absolute);
+    return take_fd(&fd);
+}
+
+static void prepare_process(void)
+{
+    struct rlimit files;
+
+    umask(022);
+    signal(SIGPIPE, SIG_IGN);
+    /* Were it ignored, as a parent may leave it, no VMM's exit status could be read. */
+    signal(SIGCHLD, SIG_DFL);
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+}
+
+static void on_signal(struct ev_loop *loop, ev_signal *watcher, int events)
+{
+    *(bool *)watcher->data = true;
+    ev_break(loop, EVBREAK_ONE);
+}
+
+static int serve(struct ev_loop *loop, const struct config *config, const bool *stopping,
+                 struct error *err)
+{
+    struct server server;
+    struct host *host = NULL;
+    int result = -1;
+
+    if (server_init(&server, config, err) == 0)
+        host = host_open(loop, &config->settings, err);
+    if (host && (result = server_listen(&server, host, err)) == 0) {
+        log_info("ready", "version", PACKAGE_VERSION, "socket", server.path, "backend",
+                 host->vmm.name, "isolation",
+                 rpc_enum_name(&rpc_enum_isolation, host->vmm.isolation));
+        while (!*stopping)
+            ev_run(loop, 0);
+        log_info("stopping");
+    }
+
+    server_stop(&server);
+    if (host) {
+        host_stop(host, config->keep_on_exit || result < 0);
+        host_settle(host);
+    }
+    server_fini(&server);
+    if (host)
+        host_free(host);
+    return result;
+}
+
+static int run(struct config *config, int argc, char **argv, struct error *err)
+{
+    static const int stop_signals[] = {SIGTERM, SIGINT, SIGHUP};
+    ev_signal watchers[ARRAY_SIZE(stop_signals)];
+    auto_close int lock = -1;
+    struct ev_loop *loop;
+    bool stopping = false;
+    int result;
+
+    if (flags_apply(config, argc, argv, err) < 0)
+        return -1;
+    log_threshold = config->log_level;
+    if (geteuid() != 0)
+        return error_set(err, HUTCH_ERR_PERMISSION_DENIED, "hutchd needs root, to jail its VMMs");
+    prepare_process();
+    lock = lock_state_dir(&config->settings.state_dir, err);
+    if (lock < 0)
+        return -1;
+
+    /* Not libev's default loop, which would reap our children before their pidfds could. */
+    loop = ev_loop_new(EVFLAG_NOENV);
+    if (!loop)
+        return error_sys(err, "cannot make an event loop");
+    for (size_t i = 0; i < ARRAY_SIZE(stop_signals); i++) {
+        ev_signal_init(&watchers[i], on_signal, stop_signals[i]);
+        watchers[i].data = &stopping;
+        ev_signal_start(loop, &watchers[i]);
+    }
+    result = serve(loop, config, &stopping, err);
+    for (size_t i = 0; i < ARRAY_SIZE(stop_signals); i++)
+        ev_signal_stop(loop, &watchers[i]);
+    ev_loop_destroy(loop);
+    return result;
+}
+
+int main(int argc, char **argv)
+{
+    struct config config;
+    struct error err;
+    int result;
+
+    config_init(&config);
+    log_start();
+    result = run(&config, argc, argv, &err);
+    if (result < 0)
+        log_error("cannot start", "error", err.message);
+    else
+        log_info("stopped");
+    log_stop();
+    config_fini(&config);
+    return result < 0;
+}

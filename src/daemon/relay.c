@@ -1,0 +1,135 @@
+/*
+ * Calls for a guest. The daemon knows nothing about any one of them: it passes the validated
+ * parameters to the agent, the validated result back, and splices the streams that the schema
+ * marks.
+ *
+ * A splice holds no bytes. It gives the sender only as much credit as the receiver has room for, so
+ * whatever arrives can be passed on at once, and a slow reader slows the writer at the far end.
+ */
+#include "daemon/routes.h"
+
+#include "base/mem.h"
+#include "daemon/server.h"
+#include "rpc/stream.h"
+#include "sandbox/sandbox.h"
+
+#include <assert.h>
+
+#define SPLICES_MAX 3
+/* The rest are kept for the daemon's own calls, the heartbeat among them. */
+#define GUEST_CALLS_MAX (RPC_CALLS_MAX - 24)
+
+struct splice {
+    struct rpc_stream from, to;
+};
+
+struct relay {
+    struct rpc_call *call;
+    struct rpc_peer *guest;
+    uint32_t request;
+    size_t splice_count;
+    struct splice splices[SPLICES_MAX];
+};
+
+static void on_room(struct rpc_stream *to)
+{
+    rpc_stream_allow(&container_of(to, struct splice, to)->from, rpc_stream_room(to));
+}
+
+static void on_data(struct rpc_stream *from, uint64_t offset, const void *data, size_t size)
+{
+    struct splice *splice = container_of(from, struct splice, from);
+
+    rpc_stream_write(&splice->to, offset, data, size);
+    on_room(&splice->to);
+}
+
+static void on_end(struct rpc_stream *from)
+{
+    rpc_stream_end(&container_of(from, struct splice, from)->to);
+}
+
+/* `*id` is the client's for the stream, and becomes the guest's. */
+static int add_splice(struct relay *relay, bool upload, uint32_t *id, struct error *err)
+{
+    struct splice *splice = &relay->splices[relay->splice_count++];
+    struct rpc_stream *outer = upload ? &splice->from : &splice->to;
+    struct rpc_stream *inner = upload ? &splice->to : &splice->from;
+
+    assert(relay->splice_count <= SPLICES_MAX);
+    splice->from.on_data = on_data;
+    splice->from.on_end = upload ? on_end : NULL;
+    splice->from.contiguous = upload;
+    splice->to.on_room = on_room;
+    if (rpc_stream_open(outer, relay->call->peer, *id, err) < 0 ||
+        rpc_stream_open(inner, relay->guest, 0, err) < 0)
+        return -1;
+    *id = inner->id;
+    return 0;
+}
+
+static void on_reply(void *arg, const struct error *err, const void *result)
+{
+    auto_free struct relay *relay = arg;
+
+    for (size_t i = 0; i < relay->splice_count; i++) {
+        rpc_stream_close(&relay->splices[i].from);
+        rpc_stream_close(&relay->splices[i].to);
+    }
+    if (err)
+        rpc_fail(relay->call, err);
+    else
+        rpc_reply(relay->call, result);
+}
+
+/* The caller does not wait on the guest's good will. Its next call still arrives after this. */
+static void on_cancel(struct rpc_call *call)
+{
+    struct relay *relay = call->arg;
+    struct error err;
+
+    rpc_cancel(relay->guest, relay->request);
+    rpc_forget(relay->guest, relay->request);
+    (void)error_set(&err, HUTCH_ERR_CANCELLED, "%s was cancelled", call->method->name);
+    on_reply(relay, &err, NULL);
+}
+
+static int forward(struct relay *relay, struct sandbox *sandbox, const void *params,
+                   struct error *err)
+{
+    const struct rpc_method *method = relay->call->method;
+    const struct rpc_type *type = method->params;
+    auto_free char *copy = memcpy(mem_zalloc(type->size), params, type->size);
+
+    if (sandbox_check_running(sandbox, err) < 0)
+        return -1;
+    relay->guest = &sandbox->machine->link.peer;
+    if (relay->guest->requests.count >= GUEST_CALLS_MAX)
+        return error_set(err, HUTCH_ERR_BUSY, "the sandbox has %d calls under way",
+                         GUEST_CALLS_MAX);
+
+    for (size_t i = 0; i < type->field_count; i++) {
+        enum rpc_kind kind = type->fields[i].kind;
+        void *id = copy + type->fields[i].offset;
+
+        if ((kind == RPC_UPLOAD || kind == RPC_DOWNLOAD) && *(uint32_t *)id &&
+            add_splice(relay, kind == RPC_UPLOAD, id, err) < 0)
+            return -1;
+    }
+    return rpc_request(relay->guest, method, copy, on_reply, relay, &relay->request, err);
+}
+
+void daemon_relay(struct rpc_call *call, const char *sandbox_name, const void *params)
+{
+    struct sandbox *sandbox = call_find_sandbox(call, sandbox_name);
+    struct relay *relay;
+    struct error err;
+
+    if (!sandbox)
+        return;
+    relay = call->arg = mem_new(struct relay);
+    relay->call = call;
+    call->on_cancel = on_cancel;
+    if (forward(relay, sandbox, params, &err) < 0)
+        on_reply(relay, &err, NULL);
+}

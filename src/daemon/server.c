@@ -1,0 +1,121 @@
+#include "daemon/server.h"
+
+#include "base/fs.h"
+#include "base/mem.h"
+#include "base/paths.h"
+#include "base/sock.h"
+#include "base/text.h"
+#include "daemon/client.h"
+
+#include <fcntl.h>
+#include <grp.h>
+#include <libgen.h>
+#include <sys/file.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#define ACCEPTS_PER_TURN 16
+#define RESPITE_S 0.1
+
+static void on_acceptable(struct ev_loop *loop, ev_io *watcher, int events)
+{
+    struct server *server = container_of(watcher, struct server, acceptable);
+
+    for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+        int fd = accept4(server->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+
+        if (fd >= 0) {
+            client_accept(server, fd);
+            continue;
+        }
+        /* Out of descriptors, the socket stays readable, and the loop would spin. */
+        if (errno != EAGAIN) {
+            ev_io_stop(loop, watcher);
+            ev_timer_set(&server->respite, RESPITE_S, 0);
+            ev_timer_start(loop, &server->respite);
+        }
+        return;
+    }
+}
+
+static void on_rested(struct ev_loop *loop, ev_timer *watcher, int events)
+{
+    ev_io_start(loop, &container_of(watcher, struct server, respite)->acceptable);
+}
+
+static char *socket_path(const struct config *config)
+{
+    const char *state_dir = config->settings.state_dir;
+
+    if (config->socket)
+        return mem_strdup(config->socket);
+    if (text_equal(state_dir, DEFAULT_STATE_DIR))
+        return mem_strdup(DEFAULT_SOCKET);
+    return mem_printf("%s/" STATE_DIR_SOCKET, state_dir);
+}
+
+int server_init(struct server *server, const struct config *config, struct error *err)
+{
+    auto_free char *folder = socket_path(config);
+    struct stat old;
+
+    *server = (struct server){.config = config, .path = mem_strdup(folder), .fd = -1, .lock = -1};
+    list_init(&server->clients);
+    ev_init(&server->acceptable, on_acceptable);
+    ev_init(&server->respite, on_rested);
+
+    if (config->socket_group && !getgrnam(config->socket_group))
+        return error_set(err, HUTCH_ERR_NOT_FOUND, "there is no group '%s'", config->socket_group);
+    if (lstat(server->path, &old) == 0 && !S_ISSOCK(old.st_mode))
+        return error_set(err, HUTCH_ERR_ALREADY_EXISTS, "%s exists, and is not a socket",
+                         server->path);
+    if (fs_make_dirs(dirname(folder), 0755, err) < 0)
+        return -1;
+    server->lock =
+        open(fs_path("%s.lock", server->path), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+    if (server->lock < 0)
+        return error_sys(err, "cannot make %s.lock", server->path);
+    if (flock(server->lock, LOCK_EX | LOCK_NB) < 0)
+        return error_set(err, HUTCH_ERR_ALREADY_EXISTS, "another hutchd is using the socket %s",
+                         server->path);
+    unlink(server->path);
+    return 0;
+}
+
+int server_listen(struct server *server, struct host *host, struct error *err)
+{
+    const char *name = server->config->socket_group;
+    const struct group *group = name ? getgrnam(name) : NULL;
+
+    server->host = host;
+    server->fd = sock_listen(server->path, 0600, err);
+    if (server->fd < 0)
+        return -1;
+    if (group &&
+        (lchown(server->path, (uid_t)-1, group->gr_gid) < 0 || chmod(server->path, 0660) < 0))
+        return error_sys(err, "cannot open %s to the group '%s'", server->path, name);
+    ev_io_set(&server->acceptable, server->fd, EV_READ);
+    ev_io_start(host->loop, &server->acceptable);
+    return 0;
+}
+
+void server_stop(struct server *server)
+{
+    if (server->fd < 0)
+        return;
+    ev_io_stop(server->host->loop, &server->acceptable);
+    ev_timer_stop(server->host->loop, &server->respite);
+    unlink(server->path);
+    fd_close(&server->fd);
+    list_each (client, &server->clients, struct client, node)
+        client_stop_reading(client);
+}
+
+void server_fini(struct server *server)
+{
+    server_stop(server);
+    list_each (client, &server->clients, struct client, node)
+        client_close(client);
+    fd_close(&server->lock);
+    free(take_ptr(server->path));
+}

@@ -1,0 +1,52 @@
+/* The daemon's socket, and the clients on it. */
+#pragma once
+
+#include "daemon/config.h"
+#include "rpc/peer.h"
+#include "sandbox/host.h"
+
+struct server {
+    struct host *host;
+    const struct config *config;
+    char *path;
+    int fd, lock;
+    ev_io acceptable;
+    ev_timer respite;
+    struct list clients;
+    size_t client_count;
+};
+
+struct client {
+    struct rpc_peer peer;
+    struct server *server;
+    struct actor actor;
+    bool is_operator;      /* it runs as the daemon's own user */
+    struct list ephemeral; /* sandboxes that end with it */
+
+    struct list node;
+    int fd;
+    ev_io readable, writable;
+    char caller[24];
+};
+
+/* Reserves the socket's path, so that a second daemon fails before it has done anything. */
+int server_init(struct server *server, const struct config *config, struct error *err);
+int server_listen(struct server *server, struct host *host, struct error *err);
+
+/* Takes no more clients or calls. Answers still go out. */
+void server_stop(struct server *server);
+void server_fini(struct server *server);
+
+/* The client that made a call. Only for a call that is not stale. */
+static inline struct client *client_of(const struct rpc_call *call)
+{
+    return container_of(call->peer, struct client, peer);
+}
+
+static inline struct host *host_of(const struct rpc_call *call)
+{
+    return client_of(call)->server->host;
+}
+
+/* The caller's sandbox of that id or name. If there is none, answers the call and returns NULL. */
+struct sandbox *call_find_sandbox(struct rpc_call *call, const char *id_or_name);

@@ -1,0 +1,291 @@
+#include "sandbox/capacity.h"
+
+#include "base/fs.h"
+#include "sandbox/host.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <sys/statvfs.h>
+#include <sys/sysinfo.h>
+
+#define SAMPLE_EVERY_S 1.0
+/* What a new machine is taken to use until the next sample shows the truth. */
+#define FIRST_MEMORY_MIB 64
+#define FIRST_DISK_MIB 8
+
+static const struct {
+    const char *unit, *setting;
+} resources[] = {
+    [RESOURCE_MACHINES] = {"sandboxes", "sandboxes"},
+    [RESOURCE_CPUS] = {"CPUs", "cpu_overcommit"},
+    [RESOURCE_MEMORY] = {"MiB of memory", "memory_overcommit"},
+    [RESOURCE_DISK] = {"MiB of disk", "disk_overcommit"},
+};
+
+static void measure(struct capacity *capacity, struct claim *claim, struct vmm_size size)
+{
+    claim->capacity = capacity;
+    claim->amounts[RESOURCE_MACHINES] = 1;
+    claim->amounts[RESOURCE_CPUS] = size.cpus;
+    claim->amounts[RESOURCE_MEMORY] = vmm_footprint_mib(&capacity->host->vmm, size);
+    claim->amounts[RESOURCE_DISK] = size.disk_mib;
+}
+
+static int check_fit(const struct claim *claim, struct error *err)
+{
+    const struct capacity *capacity = claim->capacity;
+
+    for (size_t i = 0; i < RESOURCES; i++) {
+        if (claim->amounts[i] > capacity->budgets[i].limit)
+            return error_set(err, HUTCH_ERR_TOO_LARGE,
+                             "it needs %" PRIu64 " %s, and this host offers %" PRIu64
+                             " in all; ask for less, or raise %s under [capacity]",
+                             claim->amounts[i], resources[i].unit, capacity->budgets[i].limit,
+                             resources[i].setting);
+    }
+    for (size_t i = 0; i < RESOURCES; i++) {
+        const struct hutch_budget *budget = &capacity->budgets[i];
+        uint64_t taken = budget->used + (claim->pooled ? budget->pooled : 0);
+
+        if (taken + claim->amounts[i] > budget->limit)
+            return error_set(err, HUTCH_ERR_NO_CAPACITY,
+                             "no room: %" PRIu64 " of %" PRIu64
+                             " %s are taken, and it needs %" PRIu64,
+                             taken, budget->limit, resources[i].unit, claim->amounts[i]);
+    }
+    if (capacity->memory_free_mib < FIRST_MEMORY_MIB)
+        return error_set(err, HUTCH_ERR_NO_CAPACITY, "no room: free memory is down to the reserve");
+    if (capacity->disk_free_mib < FIRST_DISK_MIB)
+        return error_set(err, HUTCH_ERR_NO_CAPACITY,
+                         "no room: free disk space is down to the reserve");
+    return 0;
+}
+
+static void set_held(struct claim *claim, bool held)
+{
+    for (size_t i = 0; i < RESOURCES; i++) {
+        struct hutch_budget *budget = &claim->capacity->budgets[i];
+
+        *(claim->pooled ? &budget->pooled : &budget->used) +=
+            held ? claim->amounts[i] : -claim->amounts[i];
+    }
+    claim->held = held;
+}
+
+static int admit(struct claim *claim, struct error *err)
+{
+    if (check_fit(claim, err) < 0)
+        return -1;
+    set_held(claim, true);
+    claim->capacity->memory_free_mib -= FIRST_MEMORY_MIB;
+    claim->capacity->disk_free_mib -= FIRST_DISK_MIB;
+    return 0;
+}
+
+static void stop_waiting(struct claim *claim)
+{
+    list_remove(&claim->node);
+    ev_timer_stop(claim->capacity->host->loop, &claim->patience);
+}
+
+/* Oldest first, but one that is still too large does not hold up those behind it. */
+static void serve_waiting(struct capacity *capacity)
+{
+    struct error err;
+
+    list_each (claim, &capacity->waiting, struct claim, node) {
+        if (admit(claim, &err) == 0) {
+            stop_waiting(claim);
+            op_done(claim->waiter, NULL);
+        }
+    }
+    pools_review(&capacity->host->pools);
+}
+
+static void on_patience_lost(struct ev_loop *loop, ev_timer *watcher, int events)
+{
+    struct claim *claim = container_of(watcher, struct claim, patience);
+    struct error err;
+
+    stop_waiting(claim);
+    op_done(claim->waiter, admit(claim, &err) < 0 ? &err : NULL);
+}
+
+static void sample_now(struct capacity *capacity);
+
+void capacity_request(struct capacity *capacity, struct claim *claim, struct vmm_size size,
+                      uint32_t wait_ms, struct op *op)
+{
+    struct error err;
+
+    measure(capacity, claim, size);
+    if (admit(claim, &err) == 0) {
+        op_done(op, NULL);
+    } else if (wait_ms == 0 || err.code != HUTCH_ERR_NO_CAPACITY) {
+        op_done(op, &err);
+    } else {
+        claim->waiter = op;
+        list_append(&capacity->waiting, &claim->node);
+        ev_timer_init(&claim->patience, on_patience_lost, wait_ms / 1e3, 0);
+        ev_timer_start(capacity->host->loop, &claim->patience);
+    }
+    /* Under churn the estimates pile up, though machines end as fast as they start. */
+    if (capacity->memory_free_mib < (int64_t)capacity->sample.memory_free_mib / 2)
+        sample_now(capacity);
+}
+
+int capacity_borrow(struct capacity *capacity, struct claim *claim, struct vmm_size size,
+                    struct error *err)
+{
+    measure(capacity, claim, size);
+    claim->pooled = true;
+    if (!list_empty(&capacity->waiting))
+        return error_set(err, HUTCH_ERR_NO_CAPACITY, "no room: creates are waiting");
+    /* Well clear of the mark at which it would have to give the machine back. */
+    if (capacity->memory_free_mib < 4LL * FIRST_MEMORY_MIB)
+        return error_set(err, HUTCH_ERR_NO_CAPACITY, "no room: free memory is near the reserve");
+    return admit(claim, err);
+}
+
+void capacity_impose(struct capacity *capacity, struct claim *claim, struct vmm_size size)
+{
+    measure(capacity, claim, size);
+    set_held(claim, true);
+}
+
+void capacity_release(struct claim *claim)
+{
+    if (list_linked(&claim->node))
+        stop_waiting(claim);
+    if (!claim->held)
+        return;
+    set_held(claim, false);
+    serve_waiting(claim->capacity);
+}
+
+bool capacity_is_tight(const struct capacity *capacity)
+{
+    for (size_t i = 0; i < RESOURCES; i++) {
+        if (capacity->budgets[i].used + capacity->budgets[i].pooled > capacity->budgets[i].limit)
+            return true;
+    }
+    return capacity->sample.memory_free_mib < FIRST_MEMORY_MIB;
+}
+
+struct hutch_capacity_result capacity_report(const struct capacity *capacity)
+{
+    struct hutch_capacity_result report = {
+        .sandboxes = &capacity->budgets[RESOURCE_MACHINES],
+        .cpus = &capacity->budgets[RESOURCE_CPUS],
+        .memory_mib = &capacity->budgets[RESOURCE_MEMORY],
+        .disk_mib = &capacity->budgets[RESOURCE_DISK],
+        .memory_free_mib = capacity->sample.memory_free_mib,
+        .disk_free_mib = capacity->sample.disk_free_mib,
+    };
+
+    list_each (claim, &capacity->waiting, struct claim, node)
+        report.waiting++;
+    return report;
+}
+
+/* Sampling. Each figure is what is left after the reserve. */
+
+static uint64_t beyond(uint64_t amount, uint64_t reserve)
+{
+    return amount - MIN(amount, reserve);
+}
+
+static uint64_t meminfo_mib(struct buf *meminfo, const char *key)
+{
+    const char *line = strstr(buf_text(meminfo), key);
+
+    return line ? strtoull(line + strlen(key), NULL, 10) / KiB : 0;
+}
+
+static int take_sample(struct job *job, struct error *err)
+{
+    struct capacity *capacity = container_of(job, struct capacity, job);
+    const struct host *host = capacity->host;
+    const struct capacity_settings *settings = &host->settings->capacity;
+    auto_buf struct buf meminfo = {0};
+    struct statvfs disk;
+    uint64_t memory_mib;
+
+    if (fs_read("/proc/meminfo", 64 * KiB, &meminfo, err) < 0)
+        return -1;
+    if (statvfs(host->settings->state_dir, &disk) < 0)
+        return error_sys(err, "cannot measure %s", host->settings->state_dir);
+    memory_mib =
+        MIN(meminfo_mib(&meminfo, "MemTotal:"), cgroup_parent_memory_mib(&host->vmm.cgroups));
+
+    capacity->fresh = (struct sample){
+        .memory_mib = settings->memory_mib ?: beyond(memory_mib, settings->memory_reserve_mib),
+        .memory_free_mib =
+            beyond(meminfo_mib(&meminfo, "MemAvailable:"), settings->memory_reserve_mib),
+        .disk_mib = beyond(disk.f_blocks * disk.f_frsize / MiB, settings->disk_reserve_mib),
+        .disk_free_mib = beyond(disk.f_bavail * disk.f_frsize / MiB, settings->disk_reserve_mib),
+    };
+    return 0;
+}
+
+static void set_budget(struct hutch_budget *budget, uint64_t host, double overcommit)
+{
+    budget->host = host;
+    budget->overcommit = overcommit;
+    budget->limit = (uint64_t)((double)host * overcommit);
+}
+
+static void on_sampled(struct job *job, const struct error *err)
+{
+    struct capacity *capacity = container_of(job, struct capacity, job);
+    const struct capacity_settings *settings = &capacity->host->settings->capacity;
+    struct hutch_budget *budgets = capacity->budgets;
+
+    capacity->sampling = false;
+    if (err || !ev_is_active(&capacity->tick))
+        return;
+    capacity->sample = capacity->fresh;
+    capacity->memory_free_mib = (int64_t)capacity->sample.memory_free_mib;
+    capacity->disk_free_mib = (int64_t)capacity->sample.disk_free_mib;
+    set_budget(&budgets[RESOURCE_MEMORY], capacity->sample.memory_mib, settings->memory_overcommit);
+    set_budget(&budgets[RESOURCE_DISK], capacity->sample.disk_mib, settings->disk_overcommit);
+    serve_waiting(capacity);
+}
+
+static void sample_now(struct capacity *capacity)
+{
+    if (!capacity->sampling)
+        workers_submit(capacity->host->engine.workers, &capacity->job);
+    capacity->sampling = true;
+}
+
+static void on_tick(struct ev_loop *loop, ev_timer *watcher, int events)
+{
+    sample_now(container_of(watcher, struct capacity, tick));
+}
+
+void capacity_init(struct capacity *capacity, struct host *host)
+{
+    const struct capacity_settings *settings = &host->settings->capacity;
+
+    capacity->host = host;
+    capacity->job = (struct job){.run = take_sample, .done = on_sampled};
+    list_init(&capacity->waiting);
+    ev_timer_init(&capacity->tick, on_tick, SAMPLE_EVERY_S, SAMPLE_EVERY_S);
+    set_budget(&capacity->budgets[RESOURCE_MACHINES], settings->sandboxes, 1);
+    set_budget(&capacity->budgets[RESOURCE_CPUS], (uint64_t)get_nprocs(), settings->cpu_overcommit);
+}
+
+int capacity_start(struct capacity *capacity, struct error *err)
+{
+    if (take_sample(&capacity->job, err) < 0)
+        return -1;
+    ev_timer_start(capacity->host->loop, &capacity->tick);
+    on_sampled(&capacity->job, NULL);
+    return 0;
+}
+
+void capacity_fini(struct capacity *capacity)
+{
+    ev_timer_stop(capacity->host->loop, &capacity->tick);
+}

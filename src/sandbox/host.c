@@ -1,0 +1,92 @@
+#include "sandbox/host.h"
+
+#include "base/fs.h"
+#include "base/mem.h"
+#include "base/spawn.h"
+#include "sandbox/probe.h"
+#include "sandbox/recover.h"
+#include "sandbox/sandbox.h"
+
+#include <sys/sysinfo.h>
+
+#define RESTORES_PER_CPU 2
+
+static int open_parts(struct host *host, struct error *err)
+{
+    const struct settings *settings = host->settings;
+    char agent[PATH_MAX];
+
+    if (spawn_find_own("hutch-agent", agent, err) < 0 ||
+        boot_files_prepare(settings->state_dir, agent, &host->boot, err) < 0)
+        return -1;
+    host->engine.workers = workers_new(host->loop, "worker", settings->workers, err);
+    if (!host->engine.workers)
+        return -1;
+    host->store = store_open(host->loop, fs_path("%s/hutch.db", settings->state_dir), err);
+    if (!host->store || events_init(&host->events, host->store, err) < 0 ||
+        vmm_host_init(&host->vmm, host->loop, &settings->vmm, settings->state_dir,
+                      host->boot.kernel, host->boot.initramfs, err) < 0)
+        return -1;
+
+    /* Recovery comes before the probe, whose VMM must not be given a surviving one's user id. */
+    if (postmortems_load(&host->postmortems, err) < 0 || recover_sandboxes(host, err) < 0 ||
+        probe_backend(host, err) < 0 || capacity_start(&host->capacity, err) < 0 ||
+        templates_load(&host->templates, err) < 0 || pools_load(&host->pools, err) < 0)
+        return -1;
+    recover_resume(host);
+    return 0;
+}
+
+struct host *host_open(struct ev_loop *loop, const struct settings *settings, struct error *err)
+{
+    struct host *host = mem_new(struct host);
+
+    host->settings = settings;
+    host->loop = loop;
+    host->engine = (struct engine){.loop = loop, .time_scale = settings->time_scale};
+    host->restores_allowed = RESTORES_PER_CPU * (unsigned)get_nprocs();
+    list_init(&host->restores_waiting);
+    capacity_init(&host->capacity, host);
+    templates_init(&host->templates, host);
+    pools_init(&host->pools, host);
+    registry_init(&host->sandboxes);
+    postmortems_init(&host->postmortems, host);
+
+    if (open_parts(host, err) == 0)
+        return host;
+    host_stop(host, true);
+    host_settle(host);
+    host_free(host);
+    return NULL;
+}
+
+void host_stop(struct host *host, bool keep)
+{
+    pools_stop(&host->pools);
+    list_each (sandbox, &host->sandboxes.all, struct sandbox, node)
+        sandbox_stop(sandbox, keep);
+}
+
+void host_settle(struct host *host)
+{
+    for (;;) {
+        ev_invoke_pending(host->loop);
+        if (list_empty(&host->sandboxes.all) && pools_idle(&host->pools) &&
+            templates_idle(&host->templates))
+            return;
+        ev_run(host->loop, EVRUN_ONCE);
+    }
+}
+
+void host_free(struct host *host)
+{
+    capacity_fini(&host->capacity);
+    workers_free(host->engine.workers);
+    postmortems_fini(&host->postmortems);
+    registry_fini(&host->sandboxes);
+    templates_fini(&host->templates);
+    store_close(host->store);
+    events_fini(&host->events);
+    vmm_host_fini(&host->vmm);
+    free(host);
+}

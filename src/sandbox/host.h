@@ -1,0 +1,51 @@
+/* Everything that one daemon's sandboxes share. */
+#pragma once
+
+#include "image/boot.h"
+#include "sandbox/capacity.h"
+#include "sandbox/pool.h"
+#include "sandbox/postmortem.h"
+#include "sandbox/registry.h"
+#include "sandbox/settings.h"
+#include "sandbox/template.h"
+#include "store/events.h"
+
+/* The caller in what the daemon does of its own accord. */
+#define CALLER_DAEMON "daemon"
+
+struct host {
+    const struct settings *settings;
+    struct ev_loop *loop;
+    struct engine engine;
+    struct store *store;
+    struct events events;
+    struct boot_files boot;
+    struct vmm_host vmm;
+
+    struct capacity capacity;
+    struct templates templates;
+    struct pools pools;
+    struct registry sandboxes;
+    struct postmortems postmortems;
+
+    /* Restores take turns, so that a burst finishes its first sandboxes first. */
+    unsigned restores_allowed;
+    struct list restores_waiting;
+};
+
+/*
+ * Opens the state folder, which the caller has locked; picks a back end; adopts the sandboxes that
+ * an earlier daemon left, and clears away the rest. It blocks, and runs the loop.
+ */
+struct host *host_open(struct ev_loop *loop, const struct settings *settings, struct error *err);
+
+/*
+ * Begins to let go of everything. Sandboxes that are running, and not ephemeral, are left for the
+ * next daemon if `keep` is set. Calls that are under way are answered as the loop goes on.
+ */
+void host_stop(struct host *host, bool keep);
+
+/* After host_stop(): runs the loop until all is quiet. */
+void host_settle(struct host *host);
+
+void host_free(struct host *host);

@@ -1,0 +1,393 @@
+#include "sandbox/pool.h"
+
+#include "base/log.h"
+#include "base/mem.h"
+#include "base/text.h"
+#include "rpc/value.h"
+#include "sandbox/host.h"
+
+#include <sys/sysinfo.h>
+
+/* Lets a sandbox that has just been claimed run its first command before the refill competes. */
+#define REVIEW_DELAY_S 0.02
+#define RETRY_S 5.0
+
+/* One machine of a pool. */
+struct spare {
+    struct host *host;
+    struct pool *pool; /* NULL once it is leaving */
+    struct list node;
+    char *image_name;
+    struct vmm_size size;
+
+    struct op op;
+    struct claim claim;
+    struct image *image;
+    struct template_use template_use;
+    struct machine *machine;
+};
+
+static struct spare *spare_of(struct op *op)
+{
+    return container_of(op, struct spare, op);
+}
+
+static struct vmm_size size_of(const struct pool *pool)
+{
+    return (struct vmm_size){pool->info.cpus, pool->info.memory_mib, pool->info.disk_mib};
+}
+
+static void set_problem(struct pool *pool, const struct error *err)
+{
+    pool->info.problem = err ? pool->problem.message : NULL;
+    if (err) {
+        pool->problem = *err;
+        text_repair(pool->problem.message);
+    }
+}
+
+static void discard(struct spare *spare);
+
+static void on_machine_failure(void *arg, const struct error *err)
+{
+    struct spare *spare = arg;
+
+    log_warn("pooled machine failed", "machine", spare->machine->vmm.id, "error", err->message);
+    discard(spare);
+}
+
+static int find_image(struct op *op, struct error *err)
+{
+    struct spare *spare = spare_of(op);
+
+    spare->image = image_load(spare->host->settings->state_dir, spare->image_name, err);
+    return spare->image ? 0 : -1;
+}
+
+static void acquire_template(struct op *op)
+{
+    struct spare *spare = spare_of(op);
+
+    template_acquire(&spare->host->templates, &spare->template_use, spare->image, spare->size, op);
+}
+
+static void forget_template(struct op *op)
+{
+    template_release(&spare_of(op)->template_use, false);
+}
+
+static void restore(struct op *op)
+{
+    struct spare *spare = spare_of(op);
+
+    spare->machine = machine_new(spare->host, spare->size, on_machine_failure, spare);
+    machine_start(spare->machine, spare->image->path, spare->template_use.folder, op);
+}
+
+static void park(struct op *op)
+{
+    machine_park(spare_of(op)->machine, op);
+}
+
+static void forget_machine(struct op *op)
+{
+    machine_forget(spare_of(op)->machine);
+}
+
+static void destroy_machine(struct op *op)
+{
+    machine_destroy(spare_of(op)->machine, &op->err, op);
+}
+
+/* clang-format off */
+static const struct step fill_steps[] = {
+    {"image",    .work = find_image},
+    {"template", .run = acquire_template, .cancel = forget_template},
+    {"restore",  .run = restore,          .cancel = forget_machine, .undo = destroy_machine},
+    {"park",     .run = park,             .cancel = forget_machine},
+};
+/* clang-format on */
+
+static void leave_pool(struct spare *spare)
+{
+    if (!spare->pool)
+        return;
+    spare->pool->count--;
+    spare->pool->info.ready -= !op_busy(&spare->op) && !spare->op.failed;
+    spare->pool = NULL;
+    list_remove(&spare->node);
+    list_append(&spare->host->pools.leaving, &spare->node);
+    capacity_release(&spare->claim);
+}
+
+static void spare_free(struct spare *spare)
+{
+    leave_pool(spare);
+    list_remove(&spare->node);
+    machine_free(spare->machine, &spare->op.err);
+    image_free(spare->image);
+    free(spare->image_name);
+    free(spare);
+}
+
+static void on_discarded(struct op *op, const struct error *err)
+{
+    spare_free(spare_of(op));
+}
+
+static void discard(struct spare *spare)
+{
+    struct error why;
+
+    (void)error_set(&why, HUTCH_ERR_CANCELLED, "the pool no longer needs it");
+    leave_pool(spare);
+    if (op_busy(&spare->op))
+        op_cancel(&spare->op, &why);
+    else
+        op_undo(&spare->op, PLAN(fill_steps), on_discarded);
+}
+
+static void on_filled(struct op *op, const struct error *err)
+{
+    struct spare *spare = spare_of(op);
+    struct pool *pool = spare->pool;
+
+    spare->host->pools.filling--;
+    pools_review(&spare->host->pools);
+    template_release(&spare->template_use, err && pool);
+    if (!err) {
+        pool->info.ready++;
+        set_problem(pool, NULL);
+        return;
+    }
+    if (pool) {
+        if (!text_equal(pool->info.problem, err->message))
+            log_warn("pool cannot fill", "image", pool->info.image, "error", err->message);
+        set_problem(pool, err);
+        pool->retry_at = ev_now(spare->host->loop) + RETRY_S;
+    }
+    spare_free(spare);
+}
+
+static int grow(struct pool *pool, struct error *err)
+{
+    struct host *host = pool->pools->host;
+    uint64_t wanted_mib = host->capacity.budgets[RESOURCE_MEMORY].pooled +
+                          vmm_footprint_mib(&host->vmm, size_of(pool));
+    auto_free struct spare *draft = mem_new(struct spare);
+    struct spare *spare;
+
+    if (wanted_mib > host->settings->pool_memory_mib)
+        return error_set(err, HUTCH_ERR_NO_CAPACITY,
+                         "the pools' budget of %u MiB is used up; raise memory under [pool]",
+                         host->settings->pool_memory_mib);
+    if (capacity_borrow(&host->capacity, &draft->claim, size_of(pool), err) < 0)
+        return -1;
+
+    spare = take_ptr(draft);
+    spare->host = host;
+    spare->pool = pool;
+    spare->image_name = mem_strdup(pool->info.image);
+    spare->size = size_of(pool);
+    list_append(&pool->spares, &spare->node);
+    pool->count++;
+    pool->pools->filling++;
+    op_init(&spare->op, &host->engine, "pool");
+    op_start(&spare->op, PLAN(fill_steps), on_filled);
+    return 0;
+}
+
+static void shrink(struct pool *pool)
+{
+    discard(container_of(pool->spares.prev, struct spare, node));
+}
+
+static struct pool *fullest(struct pools *pools)
+{
+    struct pool *best = NULL;
+
+    list_each (pool, &pools->all, struct pool, node) {
+        if (pool->count > (best ? best->count : 0))
+            best = pool;
+    }
+    return best;
+}
+
+/* Of those that want more and may try, the one that has least. */
+static struct pool *neediest(struct pools *pools)
+{
+    struct pool *best = NULL;
+
+    list_each (pool, &pools->all, struct pool, node) {
+        if (pool->count < pool->info.size && pool->retry_at < ev_now(pools->host->loop) &&
+            (!best || pool->count < best->count))
+            best = pool;
+    }
+    return best;
+}
+
+static void yield(struct pools *pools)
+{
+    for (struct pool *pool; capacity_is_tight(&pools->host->capacity) && (pool = fullest(pools));)
+        shrink(pool);
+}
+
+static void on_review(struct ev_loop *loop, ev_timer *watcher, int events)
+{
+    struct pools *pools = container_of(watcher, struct pools, review);
+    unsigned at_once = MAX((unsigned)get_nprocs() / 2, 1);
+    struct error err;
+
+    yield(pools);
+    for (struct pool *pool; pools->filling < at_once && (pool = neediest(pools));) {
+        if (grow(pool, &err) < 0) {
+            set_problem(pool, &err);
+            pool->retry_at = ev_now(loop);
+        }
+    }
+}
+
+void pools_review(struct pools *pools)
+{
+    if (list_empty(&pools->all) || ev_is_active(&pools->review))
+        return;
+    ev_timer_set(&pools->review, REVIEW_DELAY_S, 0);
+    ev_timer_start(pools->host->loop, &pools->review);
+}
+
+static struct pool *find(struct pools *pools, const char *image, struct vmm_size size)
+{
+    list_each (pool, &pools->all, struct pool, node) {
+        if (text_equal(pool->info.image, image) && pool->info.cpus == size.cpus &&
+            pool->info.memory_mib == size.memory_mib && pool->info.disk_mib == size.disk_mib)
+            return pool;
+    }
+    return NULL;
+}
+
+static struct machine *take_from(struct pool *pool, const struct image *image)
+{
+    list_each (spare, &pool->spares, struct spare, node) {
+        struct machine *machine;
+
+        if (op_busy(&spare->op))
+            continue;
+        /* The name has moved to another image since this one was made. */
+        if (!text_equal(spare->image->digest, image->digest)) {
+            discard(spare);
+            continue;
+        }
+        machine = take_ptr(spare->machine);
+        spare_free(spare);
+        pool->info.hits++;
+        return machine;
+    }
+    pool->info.misses++;
+    return NULL;
+}
+
+struct machine *pools_take(struct pools *pools, const struct image *image, struct vmm_size size)
+{
+    struct pool *pool = find(pools, image->name, size);
+    struct machine *machine = pool ? take_from(pool, image) : NULL;
+
+    yield(pools);
+    return machine;
+}
+
+static void resize(struct pool *pool, uint32_t size)
+{
+    pool->info.size = size;
+    pool->retry_at = 0;
+    set_problem(pool, NULL);
+    while (pool->count > size)
+        shrink(pool);
+    pools_review(pool->pools);
+    if (size > 0)
+        return;
+    list_remove(&pool->node);
+    free((char *)pool->info.image);
+    free(pool);
+}
+
+static int apply(struct pools *pools, const struct hutch_pool_set_params *params,
+                 struct hutch_pool *info, struct error *err)
+{
+    const struct settings *settings = pools->host->settings;
+    const char *image = params->image ?: settings->image;
+    struct vmm_size size =
+        settings_size(settings, params->cpus, params->memory_mib, params->disk_mib);
+    struct pool *pool = find(pools, image, size);
+    size_t count = 0;
+
+    *info = (struct hutch_pool){image, size.cpus, size.memory_mib, size.disk_mib};
+    list_each (other, &pools->all, struct pool, node)
+        count++;
+    if (!pool && params->size > 0 && count >= POOLS_MAX)
+        return error_set(err, HUTCH_ERR_TOO_LARGE, "there are %d pools already", POOLS_MAX);
+    if (!pool) {
+        pool = mem_new(struct pool);
+        pool->pools = pools;
+        pool->info = *info;
+        pool->info.image = mem_strdup(image);
+        list_init(&pool->spares);
+        list_append(&pools->all, &pool->node);
+    }
+    resize(pool, params->size);
+    if (params->size > 0)
+        *info = pool->info;
+    return 0;
+}
+
+int pools_set(struct pools *pools, struct actor actor, const struct hutch_pool_set_params *params,
+              struct hutch_pool *info, struct error *err)
+{
+    auto_free char *key = NULL;
+
+    if (apply(pools, params, info, err) < 0)
+        return -1;
+    /* A size of 0 is stored too: it may be overriding the settings. */
+    key = mem_printf("%s %u %u %u", info->image, info->cpus, info->memory_mib, info->disk_mib);
+    store_put(pools->host->store, STORE_POOLS, key, actor,
+              &(struct hutch_pool_set_params){info->image, info->cpus, info->memory_mib,
+                                              info->disk_mib, params->size});
+    return 0;
+}
+
+static void load_pool(void *pools, void *value)
+{
+    auto_value struct hutch_pool_set_params *params = value;
+    struct error err;
+
+    if (apply(pools, params, &(struct hutch_pool){0}, &err) < 0)
+        log_warn("pool not restored", "image", params->image, "error", err.message);
+}
+
+int pools_load(struct pools *pools, struct error *err)
+{
+    struct hutch_pool_set_params standard = {.size = pools->host->settings->pool_size};
+
+    if (apply(pools, &standard, &(struct hutch_pool){0}, err) < 0)
+        return -1;
+    return store_load(pools->host->store, STORE_POOLS, load_pool, pools, err);
+}
+
+void pools_init(struct pools *pools, struct host *host)
+{
+    pools->host = host;
+    list_init(&pools->all);
+    list_init(&pools->leaving);
+    ev_init(&pools->review, on_review);
+}
+
+void pools_stop(struct pools *pools)
+{
+    list_each (pool, &pools->all, struct pool, node)
+        resize(pool, 0);
+    ev_timer_stop(pools->host->loop, &pools->review);
+}
+
+bool pools_idle(const struct pools *pools)
+{
+    return list_empty(&pools->leaving);
+}

@@ -1,0 +1,50 @@
+/*
+ * Warm pools: machines of one image and size, restored, warmed and paused ahead of time, so that a
+ * create only has to wake one. They fill in the background, within a budget that all pools share,
+ * and give way to sandboxes. A machine that leaves a pool never returns.
+ */
+#pragma once
+
+#include "sandbox/machine.h"
+#include "sandbox/template.h"
+#include "store/store.h"
+
+#define POOLS_MAX 64
+
+struct pool {
+    struct hutch_pool info;
+
+    struct pools *pools;
+    struct list node;
+    struct list spares; /* filling or ready, oldest first */
+    uint32_t count;
+    ev_tstamp retry_at;
+    struct error problem;
+};
+
+struct pools {
+    struct host *host;
+    struct list all;
+    struct list leaving; /* spares that are being destroyed */
+    unsigned filling;
+    ev_timer review;
+};
+
+void pools_init(struct pools *pools, struct host *host);
+
+/* Sets up the pool from the settings, and then those that callers have set. Blocks. */
+int pools_load(struct pools *pools, struct error *err);
+
+/* Destroys them all. pools_idle() says when that is done. */
+void pools_stop(struct pools *pools);
+bool pools_idle(const struct pools *pools);
+
+/* Soon after this, the pools grow or shrink to what there is room for. */
+void pools_review(struct pools *pools);
+
+/* Sets a pool's size, and stores that. `info` lasts as long as `params`, until the loop runs. */
+int pools_set(struct pools *pools, struct actor actor, const struct hutch_pool_set_params *params,
+              struct hutch_pool *info, struct error *err);
+
+/* Hands over a paused machine, whose owner the caller must set at once, or returns NULL. */
+struct machine *pools_take(struct pools *pools, const struct image *image, struct vmm_size size);

@@ -1,0 +1,32 @@
+/* Finding sandboxes. Ids, names and idempotency keys all mean something only within a tenant. */
+#pragma once
+
+#include "base/list.h"
+#include "base/map.h"
+
+struct sandbox;
+
+struct registry {
+    struct list all; /* oldest first */
+    struct map by_name, by_key, by_order;
+    uint64_t last_order;
+};
+
+void registry_init(struct registry *registry);
+void registry_fini(struct registry *registry);
+
+/* A name or key that is taken stays with its holder. */
+void registry_add(struct registry *registry, struct sandbox *sandbox);
+void registry_remove(struct registry *registry, struct sandbox *sandbox);
+
+/* Frees its idempotency key ahead of its removal. */
+void registry_drop_key(struct registry *registry, struct sandbox *sandbox);
+
+/* Each returns NULL if there is none. */
+struct sandbox *registry_find(const struct registry *registry, const char *tenant,
+                              const char *id_or_name);
+struct sandbox *registry_find_key(const struct registry *registry, const char *tenant,
+                                  const char *key);
+
+/* The oldest, of any tenant, whose `order` is beyond this. */
+struct sandbox *registry_after(const struct registry *registry, uint64_t order);

@@ -1,0 +1,83 @@
+#include "sandbox/request.h"
+
+#include "base/clock.h"
+#include "base/mem.h"
+#include "rpc/encode.h"
+#include "rpc/value.h"
+
+static int compare_keys(const void *a, const void *b)
+{
+    return strcmp(((const struct hutch_pair *)a)->key, ((const struct hutch_pair *)b)->key);
+}
+
+/* Points `pairs` at a sorted copy, and returns that. */
+static void *sort_pairs(struct hutch_pairs *pairs)
+{
+    struct hutch_pair *items = mem_resize(NULL, pairs->count, sizeof *items);
+
+    for (size_t i = 0; i < pairs->count; i++)
+        items[i] = pairs->items[i];
+    qsort(items, pairs->count, sizeof *items, compare_keys);
+    pairs->items = items;
+    return items;
+}
+
+void request_digest(const struct hutch_sandbox_create_params *params, char digest[DIGEST_SIZE])
+{
+    struct hutch_sandbox_create_params canonical = *params;
+    void *copies[] = {sort_pairs(&canonical.labels), sort_pairs(&canonical.env)};
+    auto_buf struct buf encoded = {0};
+
+    canonical.wait_ms = 0;
+    rpc_encode(&encoded, &rpc_type_sandbox_create_params, &canonical);
+    digest_bytes(encoded.data, encoded.size, digest);
+    for (size_t i = 0; i < ARRAY_SIZE(copies); i++)
+        free(copies[i]);
+}
+
+static int check_name(const struct host *host, const char *tenant, const char *name,
+                      struct error *err)
+{
+    if (strlen(name) == ID_LENGTH && strspn(name, "0123456789abcdef") == ID_LENGTH)
+        return error_set(err, HUTCH_ERR_INVALID_ARGUMENT,
+                         "the name '%s' looks like an id; choose another", name);
+    if (registry_find(&host->sandboxes, tenant, name))
+        return error_set(err, HUTCH_ERR_ALREADY_EXISTS, "a sandbox is already named '%s'", name);
+    return 0;
+}
+
+struct stored_sandbox_row *request_row(const struct host *host, struct actor actor,
+                                       const struct hutch_sandbox_create_params *params,
+                                       struct error *err)
+{
+    struct vmm_size size =
+        settings_size(host->settings, params->cpus, params->memory_mib, params->disk_mib);
+    char id[ID_SIZE], digest[DIGEST_SIZE];
+    struct hutch_sandbox info = {
+        .id = id,
+        .name = params->name,
+        .state = HUTCH_STATE_CREATING,
+        .image = params->image ?: host->settings->image,
+        .cpus = size.cpus,
+        .memory_mib = size.memory_mib,
+        .disk_mib = size.disk_mib,
+        .labels = params->labels,
+        .ephemeral = params->ephemeral,
+        .tenant = actor.tenant,
+        .caller = actor.caller,
+        .backend = host->vmm.name,
+        .isolation = host->vmm.isolation,
+        .created_ms = clock_unix_ms(),
+    };
+    struct stored_sandbox_row row = {.sandbox = &info, .order = host->sandboxes.last_order + 1};
+
+    if (params->name && check_name(host, actor.tenant, params->name, err) < 0)
+        return NULL;
+    random_id(id);
+    if (params->idempotency_key) {
+        request_digest(params, digest);
+        row.idempotency_key = params->idempotency_key;
+        row.request_digest = digest;
+    }
+    return rpc_value_copy(&rpc_type_sandbox_row, &row);
+}

@@ -1,0 +1,12 @@
+/* From the parameters of a create to the row of a new sandbox. */
+#pragma once
+
+#include "sandbox/host.h"
+
+/* The same for two requests that ask for the same sandbox, whatever the order of their maps. */
+void request_digest(const struct hutch_sandbox_create_params *params, char digest[DIGEST_SIZE]);
+
+/* Returns a value for rpc_value_free(), or NULL if the name cannot be had. */
+struct stored_sandbox_row *request_row(const struct host *host, struct actor actor,
+                                       const struct hutch_sandbox_create_params *params,
+                                       struct error *err);

@@ -1,0 +1,366 @@
+#include "sandbox/template.h"
+
+#include "base/clock.h"
+#include "base/fs.h"
+#include "base/log.h"
+#include "base/mem.h"
+#include "base/text.h"
+#include "rpc/value.h"
+#include "sandbox/host.h"
+#include "sandbox/machine.h"
+#include "store/snapshot.h"
+
+#include <stdio.h>
+
+/* Raise it when a change to hutch alone makes old templates unusable. */
+#define TEMPLATE_LAYOUT 1
+
+struct template_entry {
+    struct templates *templates;
+    char key[TEMPLATE_KEY_SIZE];
+    char *folder, *draft;
+    bool ready;
+    struct list node, users;
+
+    /* What to build. A template that was only found on disk learns this from its first user. */
+    char *image_path;
+    char image_digest[DIGEST_SIZE];
+    struct vmm_size size;
+
+    struct op op;
+    struct machine *machine;
+    uint64_t began_us;
+};
+
+static void prepare(struct template_entry *entry);
+
+static struct template_entry *entry_of(struct op *op)
+{
+    return container_of(op, struct template_entry, op);
+}
+
+static struct template_entry *entry_new(struct templates *templates, const char *key)
+{
+    struct template_entry *entry = mem_new(struct template_entry);
+
+    entry->templates = templates;
+    snprintf(entry->key, sizeof entry->key, "%s", key);
+    entry->folder = mem_printf("%s/%s", templates->folder, key);
+    entry->draft = mem_printf("%s/draft-%s", templates->folder, key);
+    list_init(&entry->users);
+    op_init(&entry->op, &templates->host->engine, entry->key);
+    map_put(&templates->by_key, map_text(entry->key), entry);
+    list_append(&templates->by_use, &entry->node);
+    return entry;
+}
+
+static void entry_free(struct template_entry *entry)
+{
+    map_take(&entry->templates->by_key, map_text(entry->key));
+    list_remove(&entry->node);
+    free(entry->image_path);
+    free(entry->folder);
+    free(entry->draft);
+    free(entry);
+}
+
+/* Steps. */
+
+static int verify(struct op *op, struct error *err)
+{
+    struct template_entry *entry = entry_of(op);
+
+    if (snapshot_verify(entry->folder, err) == 0)
+        return 0;
+    if (access(entry->folder, F_OK) == 0)
+        log_warn("template is damaged", "template", entry->key, "error", err->message);
+    return -1;
+}
+
+static int erase(struct op *op, struct error *err)
+{
+    return fs_remove(entry_of(op)->folder, err);
+}
+
+static int erase_draft(struct op *op, struct error *err)
+{
+    return fs_remove(entry_of(op)->draft, err);
+}
+
+static void on_machine_failure(void *entry, const struct error *err)
+{
+    op_cancel(&((struct template_entry *)entry)->op, err);
+}
+
+static void boot(struct op *op)
+{
+    struct template_entry *entry = entry_of(op);
+
+    entry->machine = machine_new(entry->templates->host, entry->size, on_machine_failure, entry);
+    machine_start(entry->machine, entry->image_path, NULL, op);
+}
+
+static void save(struct op *op)
+{
+    machine_save(entry_of(op)->machine, entry_of(op)->draft, op);
+}
+
+static void forget_machine(struct op *op)
+{
+    machine_forget(entry_of(op)->machine);
+}
+
+static void retire(struct op *op)
+{
+    machine_destroy(entry_of(op)->machine, &op->err, op);
+}
+
+static int publish(struct op *op, struct error *err)
+{
+    struct template_entry *entry = entry_of(op);
+    const struct host *host = entry->templates->host;
+    struct stored_snapshot_manifest manifest = {
+        .backend = host->vmm.name,
+        .backend_version = host->vmm.version,
+        .isolation = host->vmm.isolation,
+        .cpu = host->vmm.cpu,
+        .kernel = host->boot.release,
+        .image_digest = entry->image_digest,
+        .cpus = entry->size.cpus,
+        .memory_mib = entry->size.memory_mib,
+        .disk_mib = entry->size.disk_mib,
+    };
+
+    if (snapshot_seal(entry->draft, manifest, err) < 0)
+        return -1;
+    if (rename(entry->draft, entry->folder) < 0)
+        return error_sys(err, "cannot publish %s", entry->folder);
+    return 0;
+}
+
+/* clang-format off */
+static const struct step check_steps[] = {
+    {"verify", .work = verify},
+};
+
+static const struct step build_steps[] = {
+    {"clear",   .work = erase, .undo_work = erase_draft},
+    {"boot",    .run = boot, .cancel = forget_machine, .undo = retire},
+    {"save",    .run = save, .cancel = forget_machine},
+    {"retire",  .run = retire},
+    {"publish", .work = publish},
+};
+
+static const struct step evict_steps[] = {
+    {"evict", .work = erase},
+};
+/* clang-format on */
+
+/* Outcomes. */
+
+static bool is_awaited(const struct template_entry *entry)
+{
+    list_each (use, &entry->users, struct template_use, node) {
+        if (use->waiter)
+            return true;
+    }
+    return false;
+}
+
+static const struct hutch_logs *copy_logs(struct template_entry *entry)
+{
+    struct hutch_logs logs = machine_logs(entry->machine);
+    const char *step = entry->machine->failed_step ?: entry->op.failed_step;
+
+    logs.failure = &(struct hutch_failure){.step = step};
+    return rpc_value_copy(&rpc_type_logs, &logs);
+}
+
+static void answer(struct template_entry *entry, const struct error *err)
+{
+    entry->ready = !err;
+    list_each (use, &entry->users, struct template_use, node) {
+        if (!use->waiter)
+            continue;
+        use->folder = err ? NULL : entry->folder;
+        use->booted = entry->machine != NULL;
+        use->logs = err && entry->machine ? copy_logs(entry) : NULL;
+        op_done(take_ptr(use->waiter), err);
+    }
+}
+
+static void on_evicted(struct op *op, const struct error *err)
+{
+    if (list_empty(&entry_of(op)->users))
+        entry_free(entry_of(op));
+    else
+        prepare(entry_of(op));
+}
+
+static void evict(struct template_entry *entry)
+{
+    entry->ready = false;
+    op_start(&entry->op, PLAN(evict_steps), on_evicted);
+}
+
+static void trim(struct templates *templates)
+{
+    size_t count = templates->by_key.count;
+
+    list_each (entry, &templates->by_use, struct template_entry, node) {
+        if (count <= templates->host->settings->templates)
+            return;
+        if (!list_empty(&entry->users))
+            continue;
+        /* One that is busy and unused is already on its way out. */
+        if (!op_busy(&entry->op))
+            evict(entry);
+        count--;
+    }
+}
+
+static void on_built(struct op *op, const struct error *err)
+{
+    struct template_entry *entry = entry_of(op);
+
+    if (!err)
+        log_info("template built", "template", entry->key, "ms",
+                 log_number((clock_steady_us() - entry->began_us) / 1000));
+
+    /* Whoever came after the build was given up gets a new one. */
+    if (!err || err->code != HUTCH_ERR_CANCELLED)
+        answer(entry, err);
+    machine_free(take_ptr(entry->machine), err);
+
+    if (is_awaited(entry))
+        prepare(entry);
+    else if (err && list_empty(&entry->users))
+        entry_free(entry);
+    else
+        trim(entry->templates);
+}
+
+static void on_checked(struct op *op, const struct error *err)
+{
+    struct template_entry *entry = entry_of(op);
+
+    if (!err) {
+        answer(entry, NULL);
+    } else if (is_awaited(entry)) {
+        entry->began_us = clock_steady_us();
+        op_start(op, PLAN(build_steps), on_built);
+    }
+}
+
+static void prepare(struct template_entry *entry)
+{
+    op_start(&entry->op, PLAN(check_steps), on_checked);
+}
+
+/* Use. */
+
+void template_key(const struct templates *templates, const struct image *image,
+                  struct vmm_size size, char key[TEMPLATE_KEY_SIZE])
+{
+    auto_free char *facts =
+        mem_printf("%s %u %u %u", image->digest, size.cpus, size.memory_mib, size.disk_mib);
+    char digest[DIGEST_SIZE];
+
+    digest_bytes(facts, strlen(facts), digest);
+    snprintf(key, TEMPLATE_KEY_SIZE, "%s-%s", templates->prefix, digest);
+}
+
+void template_acquire(struct templates *templates, struct template_use *use,
+                      const struct image *image, struct vmm_size size, struct op *op)
+{
+    char key[TEMPLATE_KEY_SIZE];
+    struct template_entry *entry;
+
+    template_key(templates, image, size, key);
+    entry = map_get(&templates->by_key, map_text(key)) ?: entry_new(templates, key);
+    if (!entry->image_path) {
+        entry->image_path = mem_strdup(image->path);
+        memcpy(entry->image_digest, image->digest, DIGEST_SIZE);
+        entry->size = size;
+    }
+    list_remove(&entry->node);
+    list_append(&templates->by_use, &entry->node);
+
+    *use = (struct template_use){.entry = entry, .waiter = op};
+    list_append(&entry->users, &use->node);
+    if (entry->ready) {
+        use->folder = entry->folder;
+        op_done(take_ptr(use->waiter), NULL);
+    } else if (!op_busy(&entry->op)) {
+        prepare(entry);
+    }
+}
+
+void template_release(struct template_use *use, bool suspect)
+{
+    struct template_entry *entry = take_ptr(use->entry);
+    struct error why;
+
+    if (!entry)
+        return;
+    list_remove(&use->node);
+    rpc_value_free(take_ptr(use->logs));
+    use->waiter = NULL;
+    entry->ready &= !suspect;
+    if (entry->machine && !is_awaited(entry)) {
+        (void)error_set(&why, HUTCH_ERR_CANCELLED, "nobody is waiting for the template");
+        op_cancel(&entry->op, &why);
+    }
+    trim(entry->templates);
+}
+
+/* The collection. */
+
+void templates_init(struct templates *templates, struct host *host)
+{
+    templates->host = host;
+    templates->folder = mem_printf("%s/templates", host->settings->state_dir);
+    list_init(&templates->by_use);
+}
+
+static int found_on_disk(void *arg, const char *name, struct error *err)
+{
+    struct templates *templates = arg;
+
+    if (!text_starts(name, templates->prefix) || strlen(name) != TEMPLATE_KEY_SIZE - 1)
+        return fs_remove(fs_path("%s/%s", templates->folder, name), err);
+    entry_new(templates, name);
+    return 0;
+}
+
+int templates_load(struct templates *templates, struct error *err)
+{
+    const struct host *host = templates->host;
+    auto_free char *facts =
+        mem_printf("%d %s %s %s %d %s", TEMPLATE_LAYOUT, host->boot.digest, host->vmm.name,
+                   host->vmm.version, host->vmm.isolation, host->vmm.cpu);
+    char digest[DIGEST_SIZE];
+
+    digest_bytes(facts, strlen(facts), digest);
+    snprintf(templates->prefix, sizeof templates->prefix, "%s", digest);
+    if (fs_make_dirs(templates->folder, 0700, err) < 0)
+        return -1;
+    return fs_each(templates->folder, found_on_disk, templates, err);
+}
+
+bool templates_idle(const struct templates *templates)
+{
+    list_each (entry, &templates->by_use, struct template_entry, node) {
+        if (op_busy(&entry->op))
+            return false;
+    }
+    return true;
+}
+
+void templates_fini(struct templates *templates)
+{
+    list_each (entry, &templates->by_use, struct template_entry, node)
+        entry_free(entry);
+    map_fini(&templates->by_key);
+    free(templates->folder);
+}

@@ -1,0 +1,56 @@
+/*
+ * A template is the snapshot of a guest that has just booted: one for each image and size, from
+ * which all their sandboxes are restored.
+ *
+ * Templates are a cache. Each is named by a digest of everything that it depends on, is checked
+ * against its checksums before a daemon first uses it, and is rebuilt if it is missing or damaged.
+ * Beyond a number that the operator sets, those that were used longest ago are removed.
+ */
+#pragma once
+
+#include "base/map.h"
+#include "image/image.h"
+#include "vmm/vmm.h"
+
+#define TEMPLATE_KEY_SIZE 34
+
+struct templates {
+    struct host *host;
+    char *folder;
+    char prefix[9]; /* of every key that this kernel, agent, VMM and CPU can restore */
+    struct map by_key;
+    struct list by_use; /* the most recent last */
+};
+
+/* A hold on a template, which keeps it from being removed. A zeroed one holds nothing. */
+struct template_use {
+    /* Once the step has ended: */
+    const char *folder;            /* the snapshot, if it succeeded */
+    bool booted;                   /* it had to be built */
+    const struct hutch_logs *logs; /* those of the guest that failed to build it */
+
+    struct template_entry *entry;
+    struct op *waiter;
+    struct list node;
+};
+
+void templates_init(struct templates *templates, struct host *host);
+
+/* Finds those on disk, and removes the ones that are of no more use. Blocks. */
+int templates_load(struct templates *templates, struct error *err);
+
+bool templates_idle(const struct templates *templates);
+void templates_fini(struct templates *templates);
+
+void template_key(const struct templates *templates, const struct image *image,
+                  struct vmm_size size, char key[TEMPLATE_KEY_SIZE]);
+
+/* Ends the op's step when the template is ready, or could not be built. */
+void template_acquire(struct templates *templates, struct template_use *use,
+                      const struct image *image, struct vmm_size size, struct op *op);
+
+/*
+ * Lets go, or stops waiting; a build that nobody waits for is given up. With `suspect`, the
+ * template is checked again before its next use. Harmless at any time.
+ */
+void template_release(struct template_use *use, bool suspect);
