@@ -63,14 +63,14 @@ const struct hutch_sandbox *create_sandbox(struct cli *cli,
 
 int create_undo(struct cli *cli, const struct hutch_sandbox *sandbox)
 {
+    struct hutch *hutch = cli->hutch;
+
+    if (!hutch || hutch_sandbox_destroy(hutch, &(struct hutch_sandbox_ref){sandbox->id}, NULL) == 0)
+        return 0;
     /* The sandbox is ephemeral, so without the connection it is as good as gone. */
-    if (!cli->hutch || !hutch_events(cli->hutch))
+    if (hutch_events(hutch) == 0 || hutch_last_error(hutch)->code == HUTCH_ERR_NOT_FOUND)
         return 0;
-    if (hutch_sandbox_destroy(cli->hutch, &(struct hutch_sandbox_ref){sandbox->id}, NULL) == 0 ||
-        hutch_last_error(cli->hutch)->code == HUTCH_ERR_NOT_FOUND)
-        return 0;
-    return cli_fail("cannot destroy sandbox %s: %s", sandbox->id,
-                    hutch_last_error(cli->hutch)->message);
+    return cli_fail("cannot destroy sandbox %s: %s", sandbox->id, hutch_last_error(hutch)->message);
 }
 
 int cli_create(struct cli *cli)
