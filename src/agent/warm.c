@@ -17,11 +17,15 @@
 #define COMMAND_TIMEOUT_MS 10000
 /* The host may pause the guest at our reply. By then the kernel should have cleared up, too. */
 #define REST_S 0.02
+/* Until set-up the clock may show the uptime, and the kernel refuses any time before that. */
+#define CLOCK_LEAD_NS (3600 * 1000000000ULL)
 
 struct rehearsal {
     struct rpc_call *call;
     struct rpc_peer client, server;
     unsigned rounds;
+    bool failed;
+    struct error err;
     ev_timer rest;
     ev_async answered;
 };
@@ -48,7 +52,6 @@ static void on_answered(struct ev_loop *loop, ev_async *watcher, int events)
 {
     struct rehearsal *rehearsal = container_of(watcher, struct rehearsal, answered);
 
-    /* Any answer will do. An image without `true` still gets as far as looking for it. */
     carry(&rehearsal->server, &rehearsal->client);
     if (rehearsal->client.requests.count == 0) {
         ev_now_update(loop);
@@ -56,12 +59,25 @@ static void on_answered(struct ev_loop *loop, ev_async *watcher, int events)
     }
 }
 
+/* An image that cannot run `true` still gets as far as trying. */
+static void on_reply(void *arg, const struct error *err, const void *result)
+{
+    struct rehearsal *rehearsal = arg;
+
+    if (!err || rehearsal->failed || err->code == HUTCH_ERR_PROGRAM_NOT_FOUND ||
+        err->code == HUTCH_ERR_PROGRAM_NOT_RUNNABLE)
+        return;
+    rehearsal->failed = true;
+    rehearsal->err = *err;
+    error_prefix(&rehearsal->err, "the rehearsal failed");
+}
+
 static void send_request(struct rehearsal *rehearsal, const struct rpc_method *method,
                          const void *params)
 {
     struct error ignored;
 
-    rpc_request(&rehearsal->client, method, params, NULL, NULL, NULL, &ignored);
+    rpc_request(&rehearsal->client, method, params, on_reply, rehearsal, NULL, &ignored);
     carry(&rehearsal->client, &rehearsal->server);
 }
 
@@ -70,7 +86,7 @@ static void rehearse(struct rehearsal *rehearsal)
     uint8_t entropy[32];
     struct agent_guest_setup_params setup = {
         .hostname = SANDBOX_UNNAMED,
-        .time_ns = clock_read_ns(CLOCK_REALTIME),
+        .time_ns = clock_read_ns(CLOCK_REALTIME) + CLOCK_LEAD_NS,
         .entropy = {entropy, sizeof entropy},
         .env = {&(struct hutch_pair){"LANG", "C"}, 1},
     };
@@ -104,7 +120,10 @@ static void on_rested(struct ev_loop *loop, ev_timer *watcher, int events)
     }
     rpc_peer_close(&rehearsal->client, &nothing_under_way);
     rpc_peer_close(&rehearsal->server, &nothing_under_way);
-    rpc_reply(rehearsal->call, NULL);
+    if (rehearsal->failed)
+        rpc_fail(rehearsal->call, &rehearsal->err);
+    else
+        rpc_reply(rehearsal->call, NULL);
     free(rehearsal);
 }
 
