@@ -1,1 +1,14 @@
 include tests/unit/local.mk
+
+# The system tests need root, and a state folder that `hutch setup` has filled.
+HUTCH_STATE_DIR ?= $(abs_builddir)/state
+
+check-system: all $(check_PROGRAMS)
+	HUTCH_BUILD_DIR='$(abs_builddir)' HUTCH_STATE_DIR='$(HUTCH_STATE_DIR)' \
+		$(PYTHON) -B -m pytest $(srcdir)/tests/system $(PYTEST_ARGS)
+
+.PHONY: check-system
+
+dist-hook:
+	cd $(srcdir) && find tests/system tests/lab -type f ! -path '*/__pycache__/*' | \
+		tar -cf - -T - | tar -xf - -C '$(abs_builddir)/$(distdir)' --skip-old-files
