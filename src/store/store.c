@@ -217,7 +217,7 @@ static int read_version(struct store *store, size_t *version, struct error *err)
 
 static int connect_db(struct store *store, const char *path, struct error *err)
 {
-    size_t version;
+    size_t version = 0;
 
     if (sqlite3_open(path, &store->db) != SQLITE_OK)
         return db_error(store, err);
