@@ -9,7 +9,7 @@ struct plan create_plan(void);
 struct plan create_plan_of_machine(void);
 
 /* What the steps need from sandbox.c. */
-void sandbox_on_machine_failure(void *sandbox, const struct error *err);
+void sandbox_on_machine_failure(void *owner, const struct error *err);
 void sandbox_save(struct sandbox *sandbox);
 const struct error *sandbox_why(const struct sandbox *sandbox);
 

@@ -7,7 +7,6 @@
 #include "rpc/value.h"
 #include "sandbox/host.h"
 
-#define SILENT_BEATS_MAX 3
 #define ENTROPY_SIZE 64
 
 /* Generous, since a deadline is for a machine that is stuck, not for a host that is busy. */
@@ -58,37 +57,17 @@ static void on_link_fault(struct link *link, const struct error *fault)
     fail(container_of(link, struct machine, link), &err);
 }
 
-static void on_pong(void *arg, const struct error *err, const void *result)
+static void on_silence(struct heartbeat *heartbeat, const struct error *err)
 {
-    ((struct machine *)arg)->pinged = false;
-}
-
-/* Any byte will do as an answer, since a ping may be queued behind a great deal else. */
-static void on_heartbeat(struct ev_loop *loop, ev_timer *watcher, int events)
-{
-    struct machine *machine = container_of(watcher, struct machine, heartbeat);
-    bool heard = machine->link.received != machine->received_at_beat;
-    struct error err;
-
-    machine->received_at_beat = machine->link.received;
-    machine->silent_beats = heard ? 0 : machine->silent_beats + 1;
-    if (machine->silent_beats > SILENT_BEATS_MAX) {
-        (void)error_set(&err, HUTCH_ERR_SANDBOX_FAILED,
-                        "the guest has not answered for %g s: it has halted or hung",
-                        watcher->repeat * SILENT_BEATS_MAX);
-        fail(machine, &err);
-    } else if (!heard && !machine->pinged) {
-        machine->pinged = rpc_request(&machine->link.peer, &rpc_method_ping, NULL, on_pong, machine,
-                                      NULL, &err) == 0;
-    }
+    fail(container_of(heartbeat, struct machine, heartbeat), err);
 }
 
 static void start_heartbeat(struct machine *machine)
 {
-    struct host *host = machine->host;
+    const struct host *host = machine->host;
 
-    machine->heartbeat.repeat = engine_seconds(&host->engine, host->settings->heartbeat_ms);
-    ev_timer_again(host->loop, &machine->heartbeat);
+    heartbeat_start(&machine->heartbeat,
+                    engine_seconds(&host->engine, host->settings->heartbeat_ms));
 }
 
 /* Steps. */
@@ -163,7 +142,7 @@ static void load(struct op *op)
 
 static void let_go(struct machine *machine, const struct error *why)
 {
-    ev_timer_stop(machine->host->loop, &machine->heartbeat);
+    heartbeat_stop(&machine->heartbeat);
     link_fini(&machine->link, why);
     vmm_unwatch(&machine->vmm);
 }
@@ -426,7 +405,7 @@ static void init(struct machine *machine, struct host *host)
     machine->vmm.on_failure = on_vmm_failure;
     link_init(&machine->link, host->loop, &hooks, NULL);
     op_init(&machine->op, &host->engine, machine->vmm.id);
-    ev_init(&machine->heartbeat, on_heartbeat);
+    heartbeat_init(&machine->heartbeat, &machine->link, on_silence);
 }
 
 struct machine *machine_new(struct host *host, struct vmm_size size,

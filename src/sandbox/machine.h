@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "rpc/link.h"
+#include "sandbox/heartbeat.h"
 #include "vmm/vmm.h"
 
 struct host;
@@ -34,11 +34,7 @@ struct machine {
     const char *export_to;
     struct list turn;
     bool has_turn;
-
-    ev_timer heartbeat;
-    bool pinged;
-    unsigned silent_beats;
-    uint64_t received_at_beat;
+    struct heartbeat heartbeat;
 };
 
 struct machine *machine_new(struct host *host, struct vmm_size size,

@@ -192,9 +192,9 @@ static void on_buried(struct op *op, const struct error *err)
         sandbox_save(sandbox);
 }
 
-void sandbox_on_machine_failure(void *arg, const struct error *err)
+void sandbox_on_machine_failure(void *owner, const struct error *err)
 {
-    struct sandbox *sandbox = arg;
+    struct sandbox *sandbox = owner;
     struct hutch_sandbox *info = sandbox->info;
     uint64_t kept_until_ms = clock_unix_ms() + sandbox->host->settings->keep_failed_ms;
 
