@@ -37,3 +37,13 @@ include src/cli/local.mk
 include tests/local.mk
 include bench/local.mk
 include docs/local.mk
+
+# `make tidy` runs clang-tidy on every C file that a person wrote.
+tidy_sources = $(shell cd $(srcdir) && find bench src tests -name '*.c')
+
+tidy: $(addprefix tidy/,$(tidy_sources))
+
+tidy/%: $(generated)
+	@clang-tidy --quiet $(srcdir)/$* -- -std=gnu11 $(DEFS) $(unit_tests_CPPFLAGS) -U_FORTIFY_SOURCE
+
+.PHONY: tidy

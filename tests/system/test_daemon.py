@@ -8,6 +8,7 @@ import sys
 from contextlib import closing, suppress
 
 import pytest
+
 from harness.env import PATIENCE, wait_until
 
 NOBODY = 65534

@@ -4,6 +4,7 @@ import hashlib
 import random
 
 import pytest
+
 from harness.env import wait_until
 
 MIB = 1 << 20

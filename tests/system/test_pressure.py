@@ -4,6 +4,7 @@ import os
 
 import msgpack
 import pytest
+
 from harness.env import wait_until
 from harness.rpc import Client
 

@@ -6,6 +6,7 @@ import sys
 
 import msgpack
 import pytest
+
 from harness.env import BUILD, PATIENCE, SOURCE
 
 VECTORS = json.loads((SOURCE / "proto-spec/vectors.json").read_text("utf-8"))

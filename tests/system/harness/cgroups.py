@@ -1,4 +1,4 @@
-"""A control group for each test daemon, below the tests' own, so that nothing it starts can hide."""
+"""A cgroup for each test daemon, below the tests' own, so that nothing it starts can hide."""
 
 import os
 import signal
