@@ -1,0 +1,12 @@
+dist_doc_DATA = \
+	docs/api.md docs/architecture.md docs/cli.md docs/configuration.md docs/development.md \
+	docs/guest.md docs/install.md docs/libhutch.md docs/performance.md docs/sandboxes.md
+
+# The reference is committed so that it can be read without a build, and checked so that it is true.
+reference: generated/api.md
+	cp generated/api.md $(srcdir)/docs/api.md
+
+check-local: generated/api.md
+	@cmp generated/api.md $(srcdir)/docs/api.md || { echo "run 'make reference'" >&2; exit 1; }
+
+.PHONY: reference
