@@ -3,8 +3,10 @@
  * parameters to the agent, the validated result back, and splices the streams that the schema
  * marks.
  *
- * A splice holds no bytes. It gives the sender only as much credit as the receiver has room for, so
- * whatever arrives can be passed on at once, and a slow reader slows the writer at the far end.
+ * A splice gives the sender only as much credit as the receiver has room for, so a slow reader
+ * slows the writer at the far end. Credit counts bytes and not the frames around them, which make a
+ * window of one-byte pieces 45 times larger. So while the receiver is backed up, a splice gathers
+ * what arrives into one piece.
  */
 #include "daemon/routes.h"
 
@@ -21,6 +23,8 @@
 
 struct splice {
     struct rpc_stream from, to;
+    struct buf held; /* at most a window */
+    uint64_t held_offset;
 };
 
 struct relay {
@@ -31,22 +35,45 @@ struct relay {
     struct splice splices[SPLICES_MAX];
 };
 
+static void flush(struct splice *splice)
+{
+    if (splice->held.size > 0)
+        rpc_stream_write(&splice->to, splice->held_offset, splice->held.data, splice->held.size);
+    buf_fini(&splice->held);
+}
+
 static void on_room(struct rpc_stream *to)
 {
-    rpc_stream_allow(&container_of(to, struct splice, to)->from, rpc_stream_room(to));
+    struct splice *splice = container_of(to, struct splice, to);
+
+    if (rpc_stream_room(to) > 0)
+        flush(splice);
+    rpc_stream_allow(&splice->from, rpc_stream_room(to));
 }
 
 static void on_data(struct rpc_stream *from, uint64_t offset, const void *data, size_t size)
 {
     struct splice *splice = container_of(from, struct splice, from);
+    struct buf *held = &splice->held;
 
-    rpc_stream_write(&splice->to, offset, data, size);
+    if (held->size == 0 && rpc_stream_room(&splice->to) > 0) {
+        rpc_stream_write(&splice->to, offset, data, size);
+    } else {
+        /* One piece cannot span a gap, so what came before it becomes part of the gap. */
+        if (offset != splice->held_offset + held->size)
+            buf_fini(held);
+        splice->held_offset = offset - held->size;
+        buf_append(held, data, size);
+    }
     on_room(&splice->to);
 }
 
 static void on_end(struct rpc_stream *from)
 {
-    rpc_stream_end(&container_of(from, struct splice, from)->to);
+    struct splice *splice = container_of(from, struct splice, from);
+
+    flush(splice);
+    rpc_stream_end(&splice->to);
 }
 
 /* `*id` is the client's for the stream, and becomes the guest's. */
@@ -73,6 +100,7 @@ static void on_reply(void *arg, const struct error *err, const void *result)
     auto_free struct relay *relay = arg;
 
     for (size_t i = 0; i < relay->splice_count; i++) {
+        flush(&relay->splices[i]);
         rpc_stream_close(&relay->splices[i].from);
         rpc_stream_close(&relay->splices[i].to);
     }
