@@ -19,8 +19,18 @@ PKG_CHECK_MODULES([JANSSON], [jansson])
 PKG_CHECK_MODULES([INIH], [inih])
 PKG_CHECK_MODULES([SECCOMP], [libseccomp])
 PKG_CHECK_MODULES([ARCHIVE], [libarchive])
+PKG_CHECK_MODULES([CURL], [libcurl >= 7.85])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [], [AC_MSG_WARN([without cmocka, make check will fail])])
 AC_CHECK_LIB([ev], [ev_run], [AC_SUBST([EV_LIBS], ['-lev -lm'])], [AC_MSG_ERROR([libev is required])])
+
+# Debian 12 has llhttp only as source, in node-llhttp.
+PKG_CHECK_MODULES([LLHTTP], [libllhttp], [], [
+    AS_IF([test -f /usr/share/llhttp/llhttp.c], [llhttp_source=yes],
+          [AC_MSG_ERROR([llhttp is required: install libllhttp-dev, or else node-llhttp])])
+    AS_MKDIR_P([generated])
+    ln -sf /usr/share/include/llhttp/llhttp.h /usr/share/llhttp/*.c generated/
+])
+AM_CONDITIONAL([LLHTTP_SOURCE], [test "x$llhttp_source" = xyes])
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 AS_IF([test "x$enable_werror" = xyes], [AC_SUBST([WERROR], [-Werror])])

@@ -112,6 +112,7 @@ static const struct option options[] = {
 
     {"vmm", "backend",       "auto",       text,      AT(settings.vmm.backend)},
     {"vmm", "isolation",     "auto",       isolation, AT(settings.isolation)},
+    {"vmm", "firecracker",   "auto",       text,      AT(settings.vmm.firecracker)},
     {"vmm", "qemu",          "auto",       text,      AT(settings.vmm.qemu)},
     {"vmm", "cgroup_parent", "auto",       text,      AT(settings.vmm.cgroup_parent)},
     {"vmm", "uid_base",      "1879048192", count,     AT(settings.vmm.uid_base), 65536, 4000000000},
@@ -122,6 +123,8 @@ static const struct option options[] = {
     {"sandbox", "disk",        "4G",     size,     AT(settings.size.disk_mib), 64, 4 << 20},
     {"sandbox", "heartbeat",   "10s",    duration, AT(settings.heartbeat_ms), 100},
     {"sandbox", "keep_failed", "1h",     duration, AT(settings.keep_failed_ms)},
+    {"sandbox", "disk_bandwidth", "0",   size,     AT(settings.vmm.disk_mib_per_s), 0, 1 << 20},
+    {"sandbox", "disk_iops",      "0",   count,    AT(settings.vmm.disk_iops), 0, 100000000},
 
     {"pool", "size",      "2",  count, AT(settings.pool_size), 0, 1024},
     {"pool", "memory",    "8G", size,  AT(settings.pool_memory_mib)},

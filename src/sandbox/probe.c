@@ -66,7 +66,8 @@ static int try_boot(struct host *host, const struct image *image, struct error *
     while (op_busy(&trial.op))
         ev_run(host->loop, 0);
     machine_free(trial.machine, &trial.op.err);
-    *err = trial.op.err;
+    if (trial.op.failed)
+        *err = trial.op.err;
     return trial.op.failed ? -1 : 0;
 }
 
@@ -84,7 +85,9 @@ static void describe_setting(struct host *host, char digest[DIGEST_SIZE])
         if (!backend)
             break;
         if (vmm_host_select(&host->vmm, backend, HUTCH_ISOLATION_HARDWARE, &err) == 0)
-            buf_printf(&facts, "%s %s\n", backend, host->vmm.version);
+            buf_printf(&facts, "%s %s\n", host->vmm.program, host->vmm.version);
+        else
+            buf_printf(&facts, "%s: %s\n", backend, err.message);
     }
     digest_bytes(facts.data, facts.size, digest);
 }
@@ -108,7 +111,7 @@ static int write_verdict(const char *path, const struct stored_probe_verdict *ve
     return fs_replace(path, bytes.data, bytes.size, 0600, err);
 }
 
-/* Leaves the first that works selected, and returns its name; or NULL, with the last complaint. */
+/* Leaves the first that works selected, and returns its name or NULL. `err` is the last failure. */
 static const char *find_hardware(struct host *host, const struct image *image, struct error *err)
 {
     const char *backend;
@@ -147,7 +150,9 @@ static int probe(struct host *host, const char *path, const char *setting, bool 
 
     if (!image)
         return error_wrap(err, "cannot probe KVM");
+    cause.message[0] = '\0';
     verdict.backend = find_hardware(host, image, &cause);
+    verdict.cause = cause.message[0] ? cause.message : NULL;
     image_free(image);
     if (verdict.backend)
         return write_verdict(path, &verdict, err);
@@ -161,7 +166,6 @@ static int probe(struct host *host, const char *path, const char *setting, bool 
                          "KVM used to work here; mend it, or accept weaker isolation with "
                          "isolation = emulated under [vmm]: %s",
                          cause.message);
-    verdict.cause = cause.message;
     return emulate(host, cause.message, err) ?: write_verdict(path, &verdict, err);
 }
 
@@ -176,6 +180,8 @@ int probe_backend(struct host *host, struct error *err)
 
     describe_setting(host, setting);
     if (old && text_equal(old->setting, setting)) {
+        if (old->backend && old->cause)
+            log_info("a better back end was passed over", "cause", old->cause);
         if (old->backend)
             return vmm_host_select(&host->vmm, old->backend, HUTCH_ISOLATION_HARDWARE, err);
         if (host->settings->isolation != HUTCH_ISOLATION_HARDWARE)

@@ -26,12 +26,21 @@ struct vmm_backend {
     int (*dial)(struct vmm *vmm);
 };
 
-extern const struct vmm_backend qemu_backend;
+extern const struct vmm_backend firecracker_backend, qemu_backend;
 
 const struct vmm_backend *vmm_backend_find(const char *name);
 
 void vmm_answer(struct vmm *vmm, const struct error *err);
 void vmm_fail(struct vmm *vmm, const struct error *err);
+
+/* The size of the largest file that the VMM has any reason to write. */
+static inline uint64_t vmm_file_size_max(const struct vmm *vmm)
+{
+    return MAX(vmm->size.memory_mib, vmm->size.disk_mib) * MiB;
+}
+
+/* Gives the jail a /dev/kvm. Blocks. */
+int vmm_furnish_kvm(struct vmm *vmm, struct error *err);
 
 /* Makes a sparse file in the jail that the VMM, and nobody else, may write. Blocks. */
 int vmm_make_file(struct vmm *vmm, const char *name, uint64_t size, struct error *err);

@@ -10,7 +10,7 @@
 
 #define CLOCK_SAMPLE_US 20000
 
-static const struct vmm_backend *const backends[] = {&qemu_backend};
+static const struct vmm_backend *const backends[] = {&firecracker_backend, &qemu_backend};
 
 const struct vmm_backend *vmm_backend_find(const char *name)
 {
@@ -79,6 +79,7 @@ int vmm_host_init(struct vmm_host *host, struct ev_loop *loop, const struct vmm_
 {
     host->loop = loop;
     host->settings = settings;
+    host->state_dir = state_dir;
     host->kernel = kernel;
     host->initramfs = initramfs;
     host->folder = mem_printf("%s/machines", state_dir);

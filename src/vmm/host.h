@@ -10,9 +10,11 @@
 
 struct vmm_settings {
     char *backend;       /* NULL for the best that works */
+    char *firecracker;   /* a folder; NULL to look in the state folder, then in PATH */
     char *qemu;          /* NULL to look in PATH */
     char *cgroup_parent; /* NULL for the daemon's own */
     uint32_t uid_base;
+    uint32_t disk_mib_per_s, disk_iops; /* for each disk of each VMM; 0 for no limit */
 };
 
 struct vmm_host {
@@ -21,12 +23,13 @@ struct vmm_host {
     const char *name;
     enum hutch_isolation isolation;
     char program[PATH_MAX];
+    char program_jailer[PATH_MAX]; /* if it comes with one */
     char version[128];
     uint32_t overhead_mib; /* a VMM's own memory */
 
     char *cpu; /* describes the host's, as far as a snapshot depends on it */
     char *folder;
-    const char *kernel, *initramfs;
+    const char *state_dir, *kernel, *initramfs;
     const struct vmm_settings *settings;
     struct ev_loop *loop;
     struct cgroup_parent cgroups;

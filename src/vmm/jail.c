@@ -2,6 +2,7 @@
 #include "vmm/jail.h"
 
 #include "base/fs.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "vmm/cgroup.h"
 
@@ -47,11 +48,16 @@ static int bind_mount(const char *from, const char *to, unsigned long flags)
     return mount(NULL, to, NULL, MS_REMOUNT | MS_BIND | MS_NOSUID | flags, NULL);
 }
 
-static int enter_namespaces(const char *root, struct error *err)
+static int enter_namespaces(struct error *err)
 {
     if (unshare(CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP) < 0 ||
         sethostname("", 0) < 0)
         return error_sys(err, "cannot make namespaces");
+    return 0;
+}
+
+static int enter_root(const char *root, struct error *err)
+{
     if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
         bind_mount(root, root, MS_NOEXEC) < 0 || chdir(root) < 0 ||
         bind_mount("/usr", JAIL_SYSTEM, MS_RDONLY | MS_NODEV) < 0)
@@ -86,19 +92,29 @@ static int filter_system_calls(struct error *err)
     return 0;
 }
 
+static int confine(const char *folder, const char *user, struct error *err)
+{
+    uint64_t uid;
+
+    if (units_count(user, 1, UINT32_MAX - 1, &uid, err) < 0 ||
+        enter_root(fs_path("%s/root", folder), err) < 0 || drop_privileges((uid_t)uid, err) < 0)
+        return -1;
+    return filter_system_calls(err);
+}
+
 static int jail(int argc, char **argv, struct error *err)
 {
-    uint64_t uid, file_size_max;
+    uint64_t file_size_max;
 
     if (argc < 5)
         return error_set(err, HUTCH_ERR_INVALID_ARGUMENT, "only hutchd should run this");
-    if (units_count(argv[2], 1, UINT32_MAX - 1, &uid, err) < 0 ||
-        units_count(argv[3], 1, INT64_MAX, &file_size_max, err) < 0)
+    if (units_count(argv[3], 1, INT64_MAX, &file_size_max, err) < 0)
         return -1;
 
     if (cgroup_join(argv[1], err) < 0 || limit_resources(file_size_max, err) < 0 ||
-        enter_namespaces(fs_path("%s/root", argv[1]), err) < 0 ||
-        drop_privileges((uid_t)uid, err) < 0 || filter_system_calls(err) < 0)
+        enter_namespaces(err) < 0)
+        return -1;
+    if (!text_equal(argv[2], JAIL_OWN_JAILER) && confine(argv[1], argv[2], err) < 0)
         return -1;
     execv(argv[4], argv + 4);
     return error_sys(err, "cannot run %s", argv[4]);

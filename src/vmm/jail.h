@@ -1,11 +1,17 @@
 /*
- * How the daemon starts hutch-jail, which confines a VMM that has no jailer of its own:
+ * How the daemon starts hutch-jail, which confines a VMM:
  *
  *     hutch-jail FOLDER UID FILE_SIZE_MAX PROGRAM [ARGUMENT...]
  *
  * It is already PID 1 of a new namespace. Its other descriptors pass to the program.
  */
 #pragma once
+
+/*
+ * In place of UID: the program is a VMM's own jailer. It gets the cgroups, the limits and the
+ * namespaces, and sees to the root, the user and the filter by itself.
+ */
+#define JAIL_OWN_JAILER "-"
 
 /* Holds the seccomp filter, as BPF instructions. */
 #define JAIL_FILTER_FD 3

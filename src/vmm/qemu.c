@@ -12,6 +12,7 @@
 #include "vmm/qmp.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
@@ -51,17 +52,6 @@ static int discover(struct vmm_host *host, struct error *err)
     return 0;
 }
 
-static int furnish_kvm(struct vmm *vmm, struct error *err)
-{
-    const char *folder = vmm_jail_path(vmm, "dev"), *node = vmm_jail_path(vmm, "dev/kvm");
-    struct stat kvm;
-
-    if (stat("/dev/kvm", &kvm) < 0 || mkdir(folder, 0700) < 0 || chmod(folder, 0755) < 0 ||
-        mknod(node, S_IFCHR | 0600, kvm.st_rdev) < 0 || chown(node, vmm->uid, vmm->uid) < 0)
-        return error_sys(err, "cannot put /dev/kvm in the jail");
-    return 0;
-}
-
 static int furnish(struct vmm *vmm, struct error *err)
 {
     if (mkdir(vmm_jail_path(vmm, JAIL_SYSTEM), 0755) < 0 ||
@@ -73,7 +63,7 @@ static int furnish(struct vmm *vmm, struct error *err)
         if (symlink(fs_path(JAIL_SYSTEM "/%s", name), vmm_jail_path(vmm, name)) < 0)
             return error_sys(err, "cannot furnish the jail");
     }
-    if (vmm->host->isolation == HUTCH_ISOLATION_HARDWARE && furnish_kvm(vmm, err) < 0)
+    if (vmm->host->isolation == HUTCH_ISOLATION_HARDWARE && vmm_furnish_kvm(vmm, err) < 0)
         return -1;
     if (vmm->snapshot)
         return 0;
@@ -106,7 +96,7 @@ static int spawn(struct vmm *vmm, int console, int errors, struct error *err)
     qemu_args_add(&args, "%s", vmm->host->jailer);
     qemu_args_add(&args, "%s", vmm->folder);
     qemu_args_add(&args, "%u", vmm->uid);
-    qemu_args_add(&args, "%llu", MAX(vmm->size.memory_mib, vmm->size.disk_mib) * MiB);
+    qemu_args_add(&args, "%" PRIu64, vmm_file_size_max(vmm));
     qemu_args_describe(&args, vmm->host, vmm->size, !vmm->snapshot);
 
     return spawn_start(

@@ -50,14 +50,16 @@ static void add_machine(struct qemu_args *args, const struct vmm_host *host, str
 
 /* No balloon, ever: its free-page reporting punches holes in the memory file that siblings share.
  */
-static void add_devices(struct qemu_args *args)
+static void add_devices(struct qemu_args *args, const struct vmm_settings *settings)
 {
     /*
      * Nothing waits for the host's disk, and a full one is an I/O error in the guest, not a pause.
      * Left to itself, each restore would drop the shared image from the host's page cache.
      */
-    const char *drive = "if=none,format=raw,aio=threads,cache=unsafe,werror=report,"
-                        "file.locking=off,file.drop-cache=off";
+    auto_free char *drive = mem_printf("if=none,format=raw,aio=threads,cache=unsafe,werror=report,"
+                                       "file.locking=off,file.drop-cache=off,"
+                                       "throttling.bps-total=%llu,throttling.iops-total=%u",
+                                       settings->disk_mib_per_s * MiB, settings->disk_iops);
 
     option(args, "-global", "virtio-mmio.force-legacy=off");
     option(args, "-drive", "id=image,file=image,readonly=on,%s", drive);
@@ -99,7 +101,7 @@ void qemu_args_describe(struct qemu_args *args, const struct vmm_host *host, str
     option(args, "-mon", "chardev=monitor,mode=control");
 
     add_machine(args, host, size, boot);
-    add_devices(args);
+    add_devices(args, host->settings);
     if (boot)
         add_kernel(args, host);
     else

@@ -99,6 +99,17 @@ int vmm_make_file(struct vmm *vmm, const char *name, uint64_t size, struct error
     return 0;
 }
 
+int vmm_furnish_kvm(struct vmm *vmm, struct error *err)
+{
+    const char *folder = vmm_jail_path(vmm, "dev"), *node = vmm_jail_path(vmm, "dev/kvm");
+    struct stat kvm;
+
+    if (stat("/dev/kvm", &kvm) < 0 || mkdir(folder, 0700) < 0 || chmod(folder, 0755) < 0 ||
+        mknod(node, S_IFCHR | 0600, kvm.st_rdev) < 0 || chown(node, vmm->uid, vmm->uid) < 0)
+        return error_sys(err, "cannot put /dev/kvm in the jail");
+    return 0;
+}
+
 int vmm_make_jail(struct vmm *vmm, struct error *err)
 {
     const char *root = vmm_path(vmm, "root");

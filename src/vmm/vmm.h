@@ -7,7 +7,8 @@
  *     cgroups/   links to its control groups
  *     console    pipes for the guest's console and the VMM's own errors
  *     errors
- *     *.sock     where it takes commands, and where the agent's link comes out
+ *     *.sock     where it takes commands, and where the agent's link comes out; in root/ if the
+ *                VMM binds them itself
  *
  * A VMM holds nothing of the daemon's, so it runs on when the daemon ends, and the next one can
  * adopt it from that folder.

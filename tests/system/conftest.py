@@ -3,9 +3,23 @@
 import os
 
 import pytest
-from harness.backends import BACKENDS
+
+from harness.backends import BACKENDS, FIRECRACKER, FIRECRACKER_DIR, QEMU
 from harness.daemon import Daemon
 from harness.env import BUILD, PREPARED, wait_until
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "only(backend): the test is about that back end alone")
+    config.addinivalue_line("markers", "lab: one of the short set that tests/lab/check runs")
+
+
+def pytest_collection_modifyitems(items):
+    def applies(item):
+        only = item.get_closest_marker("only")
+        return not only or item.callspec.params["backend"].name == only.args[0]
+
+    items[:] = filter(applies, items)
 
 
 def pytest_sessionstart():
@@ -17,14 +31,36 @@ def pytest_sessionstart():
 
 @pytest.fixture(scope="session", params=BACKENDS, ids=lambda backend: backend.name)
 def backend(request):
+    if request.param is FIRECRACKER and not FIRECRACKER_DIR:
+        pytest.skip("FIRECRACKER IS NOT TESTED: set HUTCH_FIRECRACKER_DIR (docs/backends.md)")
     return request.param
+
+
+def qemu_can_use_kvm():
+    daemon = Daemon(PREPARED, QEMU, inherited=("kernel", "images"))
+    try:
+        return daemon.start().connect().call("daemon.info")["isolation"] == "hardware"
+    finally:
+        daemon.finish()
+
+
+def start_or_skip(daemon):
+    try:
+        daemon.start()
+    except AssertionError:
+        if daemon.process.poll() is not None:
+            daemon.process = None
+        # QEMU is the judge of KVM, so that a fault in the other back end cannot pass for a skip.
+        if daemon.backend is FIRECRACKER and not qemu_can_use_kvm():
+            pytest.skip("FIRECRACKER IS NOT TESTED: KVM does not work here; use tests/lab/run")
+        raise
 
 
 @pytest.fixture(scope="session")
 def shared_daemon(backend):
     daemon = Daemon(PREPARED, backend, inherited=("kernel", "images"))
     try:
-        daemon.start()
+        start_or_skip(daemon)
         # Builds the template that most tests use, and that every other daemon inherits.
         daemon.connect().create()
         daemon.tidy()

@@ -27,6 +27,7 @@ def tasks_of(vmm):
             yield status
 
 
+@pytest.mark.lab
 def test_it_has_its_own_user_no_capability_and_a_seccomp_filter(daemon, client, vmm):
     uid = status_of(vmm)["Uid"][0]
     neighbour = Path(f"/proc/{daemon.vmm_pid(client.create())}")
@@ -39,6 +40,7 @@ def test_it_has_its_own_user_no_capability_and_a_seccomp_filter(daemon, client, 
         assert (status["NoNewPrivs"], status["Seccomp"]) == (["1"], ["2"])
 
 
+@pytest.mark.lab
 def test_it_has_its_own_namespaces_and_no_network(daemon, vmm):
     for name in ("mnt", "pid", "net", "ipc", "uts"):
         assert (vmm / "ns" / name).readlink() != Path("/proc/self/ns", name).readlink(), name
@@ -48,14 +50,19 @@ def test_it_has_its_own_namespaces_and_no_network(daemon, vmm):
     assert (vmm / "environ").read_bytes() == b""
 
 
-def test_its_root_holds_nothing_but_its_own_machine(vmm):
+@pytest.mark.lab
+def test_its_root_holds_nothing_but_its_own_machine(daemon, vmm):
+    own = {"qemu": {"console", "dev/kvm"}, "firecracker": {"api.sock", "link.sock"}}
     root = vmm / "root"
     files = {str(path.relative_to(root)) for path in root.rglob("*") if not path.is_dir()}
     assert "disk" in files
-    assert files <= {"image", "disk", "console", "dev/kvm"}
+    assert files <= {"image", "disk"} | own[daemon.backend.name]
+    for folder in (root, *filter(Path.is_dir, root.rglob("*"))):
+        assert (folder.stat().st_uid, folder.stat().st_mode & 0o022) == (0, 0), "room for more"
     assert len((vmm / "mountinfo").read_text().splitlines()) == 1
 
 
+@pytest.mark.lab
 def test_it_can_write_no_file_that_another_uses(daemon, client, vmm):
     def files(process):
         """Each regular file that it can reach, and whether it could write to it."""
@@ -77,6 +84,7 @@ def test_it_can_write_no_file_that_another_uses(daemon, client, vmm):
     assert any(ours.values())
 
 
+@pytest.mark.lab
 def test_it_is_limited_in_memory_cpu_processes_and_file_size(box, vmm):
     groups = groups_of(vmm.name)
 
