@@ -14,16 +14,14 @@ static const char usage[] =
     "  --socket PATH            listen on PATH, not " DEFAULT_SOCKET "\n"
     "                           (or DIR/" STATE_DIR_SOCKET ", with another state folder)\n"
     "  --set SECTION.KEY=VALUE  override one setting; may be repeated\n"
+    "  --probe                  print the back end and the isolation, and exit\n"
     "  --help, --version\n";
 
 static const struct option flags[] = {
-    {"config", required_argument, NULL, 'c'},
-    {"state-dir", required_argument, NULL, 'd'},
-    {"socket", required_argument, NULL, 's'},
-    {"set", required_argument, NULL, 'o'},
-    {"help", no_argument, NULL, 'h'},
-    {"version", no_argument, NULL, 'v'},
-    {0},
+    {"config", required_argument, NULL, 'c'}, {"state-dir", required_argument, NULL, 'd'},
+    {"socket", required_argument, NULL, 's'}, {"set", required_argument, NULL, 'o'},
+    {"probe", no_argument, NULL, 'p'},        {"help", no_argument, NULL, 'h'},
+    {"version", no_argument, NULL, 'v'},      {0},
 };
 
 static int next_flag(int argc, char **argv)
@@ -52,7 +50,7 @@ static int read_file(struct config *config, int argc, char **argv, struct error 
     return path ? config_read(config, path, err) : 0;
 }
 
-int flags_apply(struct config *config, int argc, char **argv, struct error *err)
+int flags_apply(struct config *config, bool *probe, int argc, char **argv, struct error *err)
 {
     int result = read_file(config, argc, argv, err);
 
@@ -63,6 +61,8 @@ int flags_apply(struct config *config, int argc, char **argv, struct error *err)
                 config_set(config, "daemon", flag == 'd' ? "state_dir" : "socket", optarg, err);
         else if (flag == 'o')
             result = config_assign(config, optarg, err);
+        else if (flag == 'p')
+            *probe = true;
     }
     return result;
 }

@@ -6,9 +6,13 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+
+/* Only from --probe, so that set-up can tell this from a probe that failed. */
+#define STATUS_FOLDER_IN_USE 2
 
 /* Makes the path absolute, and returns the descriptor that holds the lock, or -1. */
 static int lock_state_dir(char **path, struct error *err)
@@ -81,7 +85,18 @@ static int serve(struct ev_loop *loop, const struct config *config, const bool *
     return result;
 }
 
-static int run(struct config *config, int argc, char **argv, struct error *err)
+static int report_probe(struct ev_loop *loop, const struct config *config, struct error *err)
+{
+    struct host *host = host_probe(loop, &config->settings, err);
+
+    if (!host)
+        return -1;
+    printf("%s %s\n", host->vmm.name, rpc_enum_name(&rpc_enum_isolation, host->vmm.isolation));
+    host_free(host);
+    return fflush(stdout) == 0 ? 0 : error_sys(err, "cannot write to standard output");
+}
+
+static int run(struct config *config, bool probe, struct error *err)
 {
     static const int stop_signals[] = {SIGTERM, SIGINT, SIGHUP};
     ev_signal watchers[ARRAY_SIZE(stop_signals)];
@@ -90,8 +105,6 @@ static int run(struct config *config, int argc, char **argv, struct error *err)
     bool stopping = false;
     int result;
 
-    if (flags_apply(config, argc, argv, err) < 0)
-        return -1;
     log_threshold = config->log_level;
     if (geteuid() != 0)
         return error_set(err, HUTCH_ERR_PERMISSION_DENIED, "hutchd needs root, to jail its VMMs");
@@ -109,7 +122,7 @@ static int run(struct config *config, int argc, char **argv, struct error *err)
         watchers[i].data = &stopping;
         ev_signal_start(loop, &watchers[i]);
     }
-    result = serve(loop, config, &stopping, err);
+    result = probe ? report_probe(loop, config, err) : serve(loop, config, &stopping, err);
     for (size_t i = 0; i < ARRAY_SIZE(stop_signals); i++)
         ev_signal_stop(loop, &watchers[i]);
     ev_loop_destroy(loop);
@@ -120,16 +133,19 @@ int main(int argc, char **argv)
 {
     struct config config;
     struct error err;
+    bool probe = false;
     int result;
 
     config_init(&config);
     log_start();
-    result = run(&config, argc, argv, &err);
+    result = flags_apply(&config, &probe, argc, argv, &err) ?: run(&config, probe, &err);
     if (result < 0)
-        log_error("cannot start", "error", err.message);
-    else
+        log_error(probe ? "cannot probe" : "cannot start", "error", err.message);
+    else if (!probe)
         log_info("stopped");
     log_stop();
     config_fini(&config);
+    if (result < 0 && probe && err.code == HUTCH_ERR_ALREADY_EXISTS)
+        return STATUS_FOLDER_IN_USE;
     return result < 0;
 }

@@ -11,7 +11,8 @@
 
 #define RESTORES_PER_CPU 2
 
-static int open_parts(struct host *host, struct error *err)
+/* What it takes to boot a machine. */
+static int open_vmm(struct host *host, struct error *err)
 {
     const struct settings *settings = host->settings;
     char agent[PATH_MAX];
@@ -22,10 +23,16 @@ static int open_parts(struct host *host, struct error *err)
     host->engine.workers = workers_new(host->loop, "worker", settings->workers, err);
     if (!host->engine.workers)
         return -1;
-    host->store = store_open(host->loop, fs_path("%s/hutch.db", settings->state_dir), err);
-    if (!host->store || events_init(&host->events, host->store, err) < 0 ||
-        vmm_host_init(&host->vmm, host->loop, &settings->vmm, settings->state_dir,
-                      host->boot.kernel, host->boot.initramfs, err) < 0)
+    return vmm_host_init(&host->vmm, host->loop, &settings->vmm, settings->state_dir,
+                         host->boot.kernel, host->boot.initramfs, err);
+}
+
+static int open_parts(struct host *host, struct error *err)
+{
+    if (open_vmm(host, err) < 0)
+        return -1;
+    host->store = store_open(host->loop, fs_path("%s/hutch.db", host->settings->state_dir), err);
+    if (!host->store || events_init(&host->events, host->store, err) < 0)
         return -1;
 
     /* Recovery comes before the probe, whose VMM must not be given a surviving one's user id. */
@@ -37,7 +44,7 @@ static int open_parts(struct host *host, struct error *err)
     return 0;
 }
 
-struct host *host_open(struct ev_loop *loop, const struct settings *settings, struct error *err)
+static struct host *host_new(struct ev_loop *loop, const struct settings *settings)
 {
     struct host *host = mem_new(struct host);
 
@@ -51,11 +58,37 @@ struct host *host_open(struct ev_loop *loop, const struct settings *settings, st
     pools_init(&host->pools, host);
     registry_init(&host->sandboxes);
     postmortems_init(&host->postmortems, host);
+    return host;
+}
+
+struct host *host_open(struct ev_loop *loop, const struct settings *settings, struct error *err)
+{
+    struct host *host = host_new(loop, settings);
 
     if (open_parts(host, err) == 0)
         return host;
     host_stop(host, true);
     host_settle(host);
+    host_free(host);
+    return NULL;
+}
+
+/* Without a recovery, the probe's VMM might be given this one's user id. */
+static int refuse_machine(void *arg, const char *id, struct error *err)
+{
+    return error_set(err, HUTCH_ERR_ALREADY_EXISTS,
+                     "an earlier hutchd has left machines here; start hutchd without --probe");
+}
+
+struct host *host_probe(struct ev_loop *loop, const struct settings *settings, struct error *err)
+{
+    struct host *host;
+
+    if (fs_each(fs_path("%s/machines", settings->state_dir), refuse_machine, NULL, err) < 0)
+        return NULL;
+    host = host_new(loop, settings);
+    if (open_vmm(host, err) == 0 && probe_backend(host, err) == 0)
+        return host;
     host_free(host);
     return NULL;
 }

@@ -40,6 +40,12 @@ struct host {
 struct host *host_open(struct ev_loop *loop, const struct settings *settings, struct error *err);
 
 /*
+ * Only picks a back end, and returns a host that is good for nothing but reading `vmm` and
+ * host_free(). It fails with `already_exists` if an earlier daemon has left machines.
+ */
+struct host *host_probe(struct ev_loop *loop, const struct settings *settings, struct error *err);
+
+/*
  * Begins to let go of everything. Sandboxes that are running, and not ephemeral, are left for the
  * next daemon if `keep` is set. Calls that are under way are answered as the loop goes on.
  */
