@@ -13,7 +13,7 @@ EXTRA_DIST = LICENSE README.md bootstrap pyproject.toml
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/src -Igenerated $(FORTIFY) \
 	-DSBINDIR='"$(sbindir)"' -DPKGLIBEXECDIR='"$(pkglibexecdir)"' \
 	$(MSGPACK_CFLAGS) $(XXHASH_CFLAGS) $(SQLITE_CFLAGS) $(CRYPTO_CFLAGS) $(JANSSON_CFLAGS) \
-	$(INIH_CFLAGS) $(SECCOMP_CFLAGS) $(ARCHIVE_CFLAGS) $(CMOCKA_CFLAGS)
+	$(INIH_CFLAGS) $(SECCOMP_CFLAGS) $(ARCHIVE_CFLAGS) $(CURL_CFLAGS) $(CMOCKA_CFLAGS)
 
 # libev's watcher macros pun types, hence -fno-strict-aliasing.
 COMMON_CFLAGS = -std=gnu11 -pthread -fno-strict-aliasing -fstack-protector-strong \

@@ -4,13 +4,16 @@
 #include <stdint.h>
 
 struct arch {
-    const char *debian;             /* as dpkg names it */
-    const char *kernel_packages[3]; /* Debian's names for the guest kernel, best first */
-    const char *kernel_args;        /* for every guest */
-    const char *clock_rate_arg;     /* tells an emulated guest its cycle counter's rate, in kHz */
-    const char *cpuinfo_keys[3];    /* the lines of /proc/cpuinfo that a snapshot depends on */
-    const char *qemu;               /* the program */
-    const char *qemu_machine;       /* its -machine option */
+    const char *debian;              /* as dpkg names it */
+    const char *kernel_packages[3];  /* Debian's names for the guest kernel, best first */
+    const char *kernel_args;         /* for every guest */
+    const char *clock_rate_arg;      /* tells an emulated guest its cycle counter's rate, in kHz */
+    const char *cpuinfo_keys[3];     /* the lines of /proc/cpuinfo that a snapshot depends on */
+    const char *qemu;                /* the program */
+    const char *qemu_machine;        /* its -machine option */
+    const char *firecracker_machine; /* as the files of Firecracker's releases name it */
+    const char *firecracker_url;     /* the release that set-up installs */
+    const char *firecracker_sha256;  /* of that archive */
 };
 
 static const struct arch arch = {
@@ -22,6 +25,10 @@ static const struct arch arch = {
     .cpuinfo_keys = {"model name", "flags"},
     .qemu = "qemu-system-x86_64",
     .qemu_machine = "microvm,pit=off,pic=off,rtc=off",
+    .firecracker_machine = "x86_64",
+    .firecracker_url = "https://github.com/firecracker-microvm/firecracker/releases/download/"
+                       "v1.17.0/firecracker-v1.17.0-x86_64.tgz",
+    .firecracker_sha256 = "06094a1108ae9e82aa4c23a775aa92758f53f1175d422270d9d6162cb9ade558",
 #else
 #error "hutch does not know this architecture"
 #endif

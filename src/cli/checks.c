@@ -6,8 +6,10 @@
 #include "base/paths.h"
 #include "base/spawn.h"
 #include "base/text.h"
+#include "cli/advice.h"
 #include "image/image.h"
 #include "image/kernel.h"
+#include "image/kvm.h"
 #include "image/stock.h"
 #include "rpc/encode.h"
 #include "rpc/schema.h"
@@ -16,13 +18,6 @@
 #include <inttypes.h>
 
 #define CGROUP_ROOT "/sys/fs/cgroup"
-
-#define finding(verdict, fix, ...)                                                                 \
-    ((struct finding){verdict, mem_printf(__VA_ARGS__), mem_strdup(fix)})
-#define ok(...) finding(VERDICT_OK, NULL, __VA_ARGS__)
-#define skipped(...) finding(VERDICT_SKIPPED, NULL, __VA_ARGS__)
-#define warning(fix, ...) finding(VERDICT_WARNING, fix, __VA_ARGS__)
-#define failed(fix, ...) finding(VERDICT_FAILED, fix, __VA_ARGS__)
 
 static struct finding check_qemu(const struct patient *patient)
 {
@@ -112,11 +107,15 @@ static struct finding check_cgroups(const struct patient *patient)
             return failed("enable it on the host, or delegate it to this container",
                           "the %s controller is not under " CGROUP_ROOT, needed[i]);
     }
-    return ok("v%d, with memory, cpu and pids", v2 ? 2 : 1);
+    if (!v2)
+        return warning("boot with systemd.unified_cgroup_hierarchy=1",
+                       "v1, under which Firecracker's restores are slow");
+    return ok("v2, with memory, cpu and pids");
 }
 
 static struct finding check_kvm(const struct patient *patient)
 {
+    enum kvm_verdict verdict = kvm_verdict(patient->state_dir);
     auto_close int fd = -1;
 
     if (patient->info && patient->info->isolation == HUTCH_ISOLATION_HARDWARE)
@@ -127,9 +126,12 @@ static struct finding check_kvm(const struct patient *patient)
     if (fd < 0)
         return warning("turn on virtualisation in the firmware, or nesting if this host is a VM",
                        "cannot open /dev/kvm (%m), so guests are emulated");
-    if (patient->info)
+    if (patient->info || verdict == KVM_BROKEN)
         return warning("use a host whose KVM can boot a guest; hutchd's log has its probe's result",
-                       "/dev/kvm opens, but the daemon does not use it");
+                       "/dev/kvm opens, but %s",
+                       patient->info ? "the daemon does not use it" : "no guest booted on it");
+    if (verdict == KVM_WORKS)
+        return ok("the last probe booted a guest on it");
     return ok("/dev/kvm opens; hutchd tries a real boot on it when it first starts");
 }
 
@@ -207,5 +209,12 @@ const struct check checks[] = {
     {"backend", check_backend},
     {"isolation", check_isolation},
     {"capacity", check_capacity},
+    {"firecracker", advise_firecracker},
+    {"swap", advise_swap},
+    {"ksm", advise_ksm},
+    {"smt", advise_smt},
+    {"vm-creation", advise_vm_creation},
+    {"state-mount", advise_state_mount},
+    {"state-access", advise_state_access},
     {0},
 };

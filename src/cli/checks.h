@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/mem.h"
 
 #include <hutch/hutch.h>
 
@@ -24,9 +25,19 @@ struct finding {
     char *fix; /* every warning and failure has one */
 };
 
+#define finding(verdict, fix, ...)                                                                 \
+    ((struct finding){verdict, mem_printf(__VA_ARGS__), mem_strdup(fix)})
+#define ok(...) finding(VERDICT_OK, NULL, __VA_ARGS__)
+#define skipped(...) finding(VERDICT_SKIPPED, NULL, __VA_ARGS__)
+#define warning(fix, ...) finding(VERDICT_WARNING, fix, __VA_ARGS__)
+#define failed(fix, ...) finding(VERDICT_FAILED, fix, __VA_ARGS__)
+
+/* The caller frees its texts. */
+typedef struct finding check_fn(const struct patient *patient);
+
 struct check {
     const char *name;
-    struct finding (*run)(const struct patient *patient); /* the caller frees its texts */
+    check_fn *run;
 };
 
 /* Ends with a row that has no name. */

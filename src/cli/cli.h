@@ -64,6 +64,3 @@ int cli_ls(struct cli *cli);
 int cli_pool(struct cli *cli);
 int cli_rm(struct cli *cli);
 int cli_run(struct cli *cli);
-
-/* It needs no daemon, and reads its own flags. argv[0] is "setup". */
-int cli_setup(int argc, char **argv);

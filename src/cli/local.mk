@@ -1,5 +1,6 @@
 bin_PROGRAMS += hutch
 hutch_SOURCES = \
+	src/cli/advice.c src/cli/advice.h \
 	src/cli/bench.c \
 	src/cli/checks.c src/cli/checks.h \
 	src/cli/cli.c src/cli/cli.h \
@@ -15,6 +16,9 @@ hutch_SOURCES = \
 	src/cli/pool.c \
 	src/cli/relay.c src/cli/relay.h \
 	src/cli/rm.c \
-	src/cli/setup.c \
 	src/cli/table.c src/cli/table.h
 hutch_LDADD = $(hutch_libs) $(image_libs) $(rpc_libs) $(JANSSON_LIBS)
+
+pkglibexec_PROGRAMS += hutch-setup
+hutch_setup_SOURCES = src/cli/setup.c
+hutch_setup_LDADD = $(image_libs) $(rpc_libs) $(CURL_LIBS)

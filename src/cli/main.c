@@ -1,4 +1,5 @@
 /* hutch, the command line: finds the command, and runs it. */
+#include "base/spawn.h"
 #include "base/text.h"
 #include "cli/flags.h"
 
@@ -7,7 +8,13 @@
 
 static int run_setup(struct cli *cli)
 {
-    return cli_setup(cli->argc, cli->argv);
+    char path[PATH_MAX];
+    struct error err;
+
+    if (spawn_find_own("hutch-setup", path, &err) < 0)
+        return cli_fail("%s", err.message);
+    execv(path, cli->argv);
+    return cli_fail("cannot run %s: %m", path);
 }
 
 #define STATUS_HELP                                                                                \
@@ -15,7 +22,7 @@ static int run_setup(struct cli *cli)
     "125 if hutch failed; 126 if it cannot be executed; 127 if it does not exist."
 
 static const struct command commands[] = {
-    {"setup", run_setup, "", "Prepare the guest kernel and the stock images"},
+    {"setup", run_setup, "", "Prepare the guest kernel, the stock images and Firecracker"},
     {"doctor", cli_doctor, "", "Check this host and its daemon, and say how to fix what is wrong",
      "The exit status is 1 if a check fails. Warnings do not count."},
     {"run", cli_run, "[--] COMMAND [ARG]...", "Run a command in a new sandbox, then destroy it",

@@ -6,9 +6,12 @@ libimage_a_SOURCES = \
 	src/image/description.c src/image/description.h \
 	src/image/digest.c src/image/digest.h \
 	src/image/disk.c src/image/disk.h \
+	src/image/download.c src/image/download.h \
+	src/image/firecracker.c src/image/firecracker.h \
 	src/image/image.c src/image/image.h \
 	src/image/initramfs.c src/image/initramfs.h \
 	src/image/kernel.c src/image/kernel.h \
+	src/image/kvm.c src/image/kvm.h \
 	src/image/modules.c src/image/modules.h \
 	src/image/progress.c src/image/progress.h \
 	src/image/publish.c src/image/publish.h \

@@ -1,10 +1,14 @@
 #include "image/setup.h"
 
+#include "base/arch.h"
 #include "base/fs.h"
 #include "base/text.h"
 #include "image/apt.h"
+#include "image/download.h"
+#include "image/firecracker.h"
 #include "image/image.h"
 #include "image/kernel.h"
+#include "image/kvm.h"
 #include "image/progress.h"
 #include "image/publish.h"
 #include "image/stock.h"
@@ -13,6 +17,11 @@
 #include <sys/statvfs.h>
 
 #define KERNEL_ROOM_MIB 160
+#define FIRECRACKER_ROOM_MIB 32
+#define FIRECRACKER_ARCHIVE_MAX (64 * MiB)
+
+/* Stands for the last download that failed, so that not every later set-up waits for it again. */
+#define FIRECRACKER_FAILED "firecracker.failed"
 
 struct site {
     char state_dir[PATH_MAX], scratch[PATH_MAX]; /* absolute */
@@ -130,6 +139,92 @@ static int ensure_image(struct site *site, const struct stock *stock, struct err
     return stock_make(stock, site->state_dir, site->scratch, err);
 }
 
+static int take_firecracker(struct site *site, const char *file, const char *digest,
+                            struct error *err)
+{
+    auto_buf struct buf archive = {0};
+
+    progress_step("Installing Firecracker");
+    if (site_begin(site, FIRECRACKER_ROOM_MIB, err) < 0 ||
+        fs_read(file, FIRECRACKER_ARCHIVE_MAX, &archive, err) < 0)
+        return -1;
+    return firecracker_install(site->state_dir, &archive, digest, site->scratch, err);
+}
+
+static int fetch_firecracker(struct site *site, const char *url, const char *digest,
+                             struct error *err)
+{
+    auto_free char *name = download_name(url, err);
+    auto_buf struct buf archive = {0};
+
+    progress_step("Installing Firecracker");
+    if (!name || site_begin(site, FIRECRACKER_ROOM_MIB, err) < 0)
+        return -1;
+    progress_detail("downloading %s", name);
+    if (download(url, FIRECRACKER_ARCHIVE_MAX, &archive, err) < 0)
+        return error_wrap(err, "cannot download it");
+    if (firecracker_install(site->state_dir, &archive, digest, site->scratch, err) < 0)
+        return error_wrap(err, "cannot use the download");
+    return 0;
+}
+
+/* An old no is believed, since it costs nothing and the daemon corrects it. An old yes is not. */
+static bool kvm_works(const struct site *site, bool retry)
+{
+    struct error err;
+
+    if (!retry && kvm_verdict(site->state_dir) == KVM_BROKEN)
+        return false;
+    if (kvm_probe(site->state_dir, &err) < 0) {
+        progress_step("Leaving Firecracker out, as it is not known whether KVM works");
+        progress_detail("%s", err.message);
+        return false;
+    }
+    if (kvm_verdict(site->state_dir) == KVM_BROKEN)
+        progress_step("KVM does not work here, so QEMU will emulate guests");
+    return kvm_verdict(site->state_dir) == KVM_WORKS;
+}
+
+/* QEMU can use KVM too, so nothing here fails the set-up. */
+static void offer_firecracker(struct site *site, const char *url, const char *digest, bool retry)
+{
+    const char *failed = fs_path("%s/" FIRECRACKER_FAILED, site->state_dir);
+    auto_buf struct buf source = {0}, last = {0};
+    char attempt[DIGEST_SIZE];
+    struct error err;
+
+    buf_printf(&source, "%s %s", digest, url);
+    digest_bytes(source.data, source.size, attempt);
+    fs_read(failed, DIGEST_SIZE, &last, &err);
+    if ((!retry && text_equal(buf_text(&last), attempt)) || !kvm_works(site, retry))
+        return;
+    if (fetch_firecracker(site, url, digest, &err) == 0) {
+        unlink(failed);
+        return;
+    }
+    progress_detail("%s", err.message);
+    progress_detail("%s; to try again, run 'hutch setup --state-dir %s --retry-firecracker'",
+                    firecracker_is_installed(site->state_dir, NULL)
+                        ? "the Firecracker that was there is kept"
+                        : "QEMU on KVM will be used",
+                    site->state_dir);
+    fs_replace(failed, attempt, strlen(attempt), 0600, &err);
+}
+
+static int ensure_firecracker(struct site *site, const struct setup_firecracker *wanted,
+                              struct error *err)
+{
+    const char *digest = wanted->digest ?: arch.firecracker_sha256;
+    bool any_will_do = !wanted->file && !wanted->digest;
+
+    if (wanted->skip || firecracker_is_installed(site->state_dir, any_will_do ? NULL : digest))
+        return 0;
+    if (wanted->file)
+        return take_firecracker(site, wanted->file, digest, err);
+    offer_firecracker(site, wanted->url ?: arch.firecracker_url, digest, wanted->retry);
+    return 0;
+}
+
 static bool is_wanted(const struct setup *setup, const struct stock *stock)
 {
     for (size_t i = 0; i < setup->image_count; i++) {
@@ -147,6 +242,9 @@ static int ensure_all(struct site *site, const struct setup *setup, struct error
         if (is_wanted(setup, stock) && ensure_image(site, stock, err) < 0)
             return error_wrap(err, "cannot make the %s image", stock->name);
     }
+    /* The probe boots a guest, so this comes last. */
+    if (ensure_firecracker(site, &setup->firecracker, err) < 0)
+        return error_wrap(err, "cannot install Firecracker from %s", setup->firecracker.file);
     return 0;
 }
 

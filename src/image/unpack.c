@@ -72,19 +72,13 @@ static int read_payload(int fd, struct buf *payload, struct error *err)
     return error_set(err, HUTCH_ERR_INVALID_ARGUMENT, "it is not a Debian package");
 }
 
-int unpack_deb(const char *deb, unpack_visit_fn *visit, void *arg, struct error *err)
+int unpack_tar(const struct buf *tar, unpack_visit_fn *visit, void *arg, struct error *err)
 {
-    auto_buf struct buf payload = {0};
     auto_reader struct archive *reader = reader_new(archive_read_support_format_tar);
-    auto_close int fd = open(deb, O_RDONLY | O_CLOEXEC);
     struct archive_entry *entry;
     int status;
 
-    if (fd < 0)
-        return error_path(err, "cannot open it");
-    if (read_payload(fd, &payload, err) < 0)
-        return -1;
-    if (archive_read_open_memory(reader, payload.data, payload.size) != ARCHIVE_OK)
+    if (archive_read_open_memory(reader, tar->data, tar->size) != ARCHIVE_OK)
         return reader_error(reader, err);
 
     while ((status = archive_read_next_header(reader, &entry)) == ARCHIVE_OK) {
@@ -98,4 +92,14 @@ int unpack_deb(const char *deb, unpack_visit_fn *visit, void *arg, struct error 
             return -1;
     }
     return status == ARCHIVE_EOF ? 0 : reader_error(reader, err);
+}
+
+int unpack_deb(const char *deb, unpack_visit_fn *visit, void *arg, struct error *err)
+{
+    auto_close int fd = open(deb, O_RDONLY | O_CLOEXEC);
+    auto_buf struct buf payload = {0};
+
+    if (fd < 0)
+        return error_path(err, "cannot open it");
+    return read_payload(fd, &payload, err) ?: unpack_tar(&payload, visit, arg, err);
 }
