@@ -16,7 +16,8 @@
 /* clang-format off */
 #define SUBJECTS(X) \
     X(buf) X(map) X(text) X(units) X(error) X(log) X(fs) X(spawn) X(sock) X(workers) X(op) \
-    X(frame) X(codec) X(peer) X(stream) X(vectors) X(link) X(handshake)
+    X(frame) X(codec) X(peer) X(stream) X(vectors) X(link) X(handshake) \
+    X(firecracker) X(firecracker_host)
 /* clang-format on */
 
 #define DECLARE_SUBJECT(name) int name##_tests(void);
