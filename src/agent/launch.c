@@ -1,6 +1,8 @@
 /*
  * The child borrows the agent's memory until it has become the program, as after vfork(). No page
- * table is copied, and the child reports a failure by simply filling in the caller's error.
+ * table is copied, and the child reports a failure by simply filling in the caller's error. But the
+ * agent does the waiting itself: other processes can stop or freeze the child, and the kernel's own
+ * wait would then hold PID 1 for ever.
  *
  * It moves itself into its cgroup, where clone3() could have started it there, because a move is
  * exempt from pids.max: a command can start even when others have used up every process.
@@ -12,12 +14,16 @@
 #include "base/mem.h"
 #include "base/text.h"
 
+#include <fcntl.h>
 #include <grp.h>
+#include <poll.h>
 #include <sched.h>
 #include <signal.h>
 
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define CHILD_STACK_SIZE (64 * KiB)
+#define NUDGE_EVERY_MS 50
+#define NUDGES_MAX 200
 
 struct environment {
     char **entries; /* ends with a NULL */
@@ -145,6 +151,23 @@ static int child_main(void *arg)
     return EXIT_FAILURE;
 }
 
+/* Waits for the end of the pipe, which the child holds for as long as it has our memory. */
+static int await_exec(pid_t pid, int pipe_end, struct error *err)
+{
+    const struct timespec interval = {.tv_nsec = NUDGE_EVERY_MS * 1000000L};
+    unsigned nudges = 0;
+    sigset_t all;
+
+    /* The child shares errno with us, so no handler may run, and nothing here may fail. */
+    sigfillset(&all);
+    while (ppoll(&(struct pollfd){pipe_end, POLLIN}, 1, &interval, &all) <= 0)
+        kill(pid, ++nudges < NUDGES_MAX ? SIGCONT : SIGKILL);
+    if (nudges < NUDGES_MAX)
+        return 0;
+    return error_set(err, HUTCH_ERR_BUSY,
+                     "something in the guest keeps new processes from running");
+}
+
 pid_t launch(const struct command *command, const struct cgroup *cgroup, const int stdio[3],
              struct error *err)
 {
@@ -152,6 +175,8 @@ pid_t launch(const struct command *command, const struct cgroup *cgroup, const i
     auto_with(environment_fini) struct environment env = {0};
     struct child child = {command, cgroup, stdio, &env, .err = err};
     const struct hutch_pair defaults[] = {{"HOME", child.user.home}, {"PATH", DEFAULT_PATH}};
+    auto_close int pipe_end = -1;
+    int ends[2];
     pid_t pid;
 
     if (user_find(command->user, &child.user, err) < 0 ||
@@ -161,8 +186,14 @@ pid_t launch(const struct command *command, const struct cgroup *cgroup, const i
     environment_underlay(&env, sandbox->env);
     environment_underlay(&env, (struct hutch_pairs){defaults, ARRAY_SIZE(defaults)});
 
-    pid = clone(child_main, stack + sizeof stack, CLONE_VM | CLONE_VFORK | SIGCHLD, &child);
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return error_sys(err, "cannot make a pipe");
+    pipe_end = ends[0];
+    pid = clone(child_main, stack + sizeof stack, CLONE_VM | SIGCHLD, &child);
+    close(ends[1]);
     if (pid < 0)
         return error_sys(err, "cannot start a process");
+    if (await_exec(pid, pipe_end, err) < 0)
+        return -1;
     return child.failed ? -1 : pid;
 }

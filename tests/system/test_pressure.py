@@ -131,3 +131,10 @@ def test_a_log_that_nobody_reads_does_not_stall_the_daemon(new_daemon):
             assert rude.next_frame()[1] == "rpc.error"
     with open(reader, "rb") as log:
         assert b"client dropped" in log.read(60_000)
+
+
+def test_a_process_that_stops_all_others_cannot_hang_the_agent(box):
+    box.call("process.start", argv=["sh", "-c", "while :; do kill -STOP -1; done"], user="1000")
+    for _ in range(60):
+        assert box.call("process.start", argv=["true"], user="1000")["pid"] > 1
+    assert box.sh("echo on") == "on\n"
