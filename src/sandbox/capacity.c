@@ -209,19 +209,19 @@ static int take_sample(struct job *job, struct error *err)
     const struct capacity_settings *settings = &host->settings->capacity;
     auto_buf struct buf meminfo = {0};
     struct statvfs disk;
-    uint64_t memory_mib;
+    uint64_t memory_mib, memory_free_mib;
 
     if (fs_read("/proc/meminfo", 64 * KiB, &meminfo, err) < 0)
         return -1;
     if (statvfs(host->settings->state_dir, &disk) < 0)
         return error_sys(err, "cannot measure %s", host->settings->state_dir);
-    memory_mib =
-        MIN(meminfo_mib(&meminfo, "MemTotal:"), cgroup_parent_memory_mib(&host->vmm.cgroups));
+    memory_mib = meminfo_mib(&meminfo, "MemTotal:");
+    memory_free_mib = meminfo_mib(&meminfo, "MemAvailable:");
+    cgroup_parent_bound_memory(&host->vmm.cgroups, &memory_mib, &memory_free_mib);
 
     capacity->fresh = (struct sample){
         .memory_mib = settings->memory_mib ?: beyond(memory_mib, settings->memory_reserve_mib),
-        .memory_free_mib =
-            beyond(meminfo_mib(&meminfo, "MemAvailable:"), settings->memory_reserve_mib),
+        .memory_free_mib = beyond(memory_free_mib, settings->memory_reserve_mib),
         .disk_mib = beyond(disk.f_blocks * disk.f_frsize / MiB, settings->disk_reserve_mib),
         .disk_free_mib = beyond(disk.f_bavail * disk.f_frsize / MiB, settings->disk_reserve_mib),
     };

@@ -100,13 +100,36 @@ void cgroup_parent_fini(struct cgroup_parent *parent)
         free(take_ptr(parent->paths[i]));
 }
 
-uint64_t cgroup_parent_memory_mib(const struct cgroup_parent *parent)
+/* The number after `key` in one of a group's files, or 0. */
+static uint64_t read_figure(const char *group, const char *file, const char *key)
 {
-    const char *file = parent->unified ? "memory.max" : "memory.limit_in_bytes";
     auto_buf struct buf text = {0};
+    const char *at;
 
-    fs_read(fs_path("%s/%s", parent->paths[CGROUP_MEMORY], file), 64, &text, &(struct error){0});
-    return strtoull(buf_text(&text), NULL, 10) / MiB ?: UINT64_MAX;
+    fs_read(fs_path("%s/%s", group, file), 64 * KiB, &text, &(struct error){0});
+    at = strstr(buf_text(&text), key);
+    return at ? strtoull(at + strlen(key), NULL, 10) : 0;
+}
+
+void cgroup_parent_bound_memory(const struct cgroup_parent *parent, uint64_t *total_mib,
+                                uint64_t *free_mib)
+{
+    auto_free char *group = mem_strdup(parent->paths[CGROUP_MEMORY]);
+    bool v2 = parent->unified;
+
+    for (; text_starts(group, ROOT); *strrchr(group, '/') = '\0') {
+        uint64_t limit = read_figure(group, v2 ? "memory.max" : "memory.limit_in_bytes", "");
+        uint64_t used, cached;
+
+        if (limit == 0 || limit > INT64_MAX / 2)
+            continue;
+        used = read_figure(group, v2 ? "memory.current" : "memory.usage_in_bytes", "");
+        cached = read_figure(group, "memory.stat", v2 ? "\nactive_file " : "total_active_file ") +
+                 read_figure(group, "memory.stat", v2 ? "inactive_file " : "total_inactive_file ");
+        used -= MIN(used, cached);
+        *total_mib = MIN(*total_mib, limit / MiB);
+        *free_mib = MIN(*free_mib, (limit - MIN(limit, used)) / MiB);
+    }
 }
 
 static int set_limits(const struct cgroup_parent *parent, const char *name,

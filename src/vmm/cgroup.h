@@ -33,8 +33,9 @@ struct cgroup_limits {
 int cgroup_parent_init(struct cgroup_parent *parent, const char *wanted, struct error *err);
 void cgroup_parent_fini(struct cgroup_parent *parent);
 
-/* The parent's own memory limit, or UINT64_MAX. */
-uint64_t cgroup_parent_memory_mib(const struct cgroup_parent *parent);
+/* Lowers the two figures to what the limits of the parent, and of the groups above it, allow. */
+void cgroup_parent_bound_memory(const struct cgroup_parent *parent, uint64_t *total_mib,
+                                uint64_t *free_mib);
 
 int cgroup_create(const struct cgroup_parent *parent, const char *folder, const char *id,
                   const struct cgroup_limits *limits, struct error *err);
