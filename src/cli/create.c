@@ -68,7 +68,7 @@ int create_undo(struct cli *cli, const struct hutch_sandbox *sandbox)
     if (!hutch || hutch_sandbox_destroy(hutch, &(struct hutch_sandbox_ref){sandbox->id}, NULL) == 0)
         return 0;
     /* The sandbox is ephemeral, so without the connection it is as good as gone. */
-    if (hutch_events(hutch) == 0 || hutch_last_error(hutch)->code == HUTCH_ERR_NOT_FOUND)
+    if (hutch_events(hutch) == 0 || hutch_last_error(hutch)->code == HUTCH_ERR_SANDBOX_NOT_FOUND)
         return 0;
     return cli_fail("cannot destroy sandbox %s: %s", sandbox->id, hutch_last_error(hutch)->message);
 }

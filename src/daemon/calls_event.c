@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "daemon/server.h"
 #include "rpc/value.h"
+#include "sandbox/sandbox.h"
 
 #define PAGE_DEFAULT 100
 
@@ -75,12 +76,17 @@ void daemon_event_read(struct rpc_call *call, const struct hutch_event_read_para
 {
     struct host *host = host_of(call);
     uint64_t last = host->events.last, forgotten = last - MIN(last, EVENTS_KEPT);
+    const char *tenant = client_of(call)->actor.tenant;
+    const struct sandbox *sandbox =
+        params->sandbox ? registry_find(&host->sandboxes, tenant, params->sandbox) : NULL;
+    struct hutch_event_read_params resolved = *params;
     struct reader *reader = mem_new(struct reader);
 
+    resolved.sandbox = sandbox ? sandbox->info->id : params->sandbox;
+    resolved.after = MIN(MAX(params->after, forgotten), last);
     reader->call = call;
     reader->host = host;
-    reader->params = rpc_value_copy(&rpc_type_event_read_params, params);
-    reader->params->after = MIN(MAX(params->after, forgotten), last);
+    reader->params = rpc_value_copy(&rpc_type_event_read_params, &resolved);
     reader->missed = params->after && params->after < forgotten ? forgotten - params->after : 0;
     reader->listener.on_event = on_event;
     ev_timer_init(&reader->patience, on_patience_lost, params->wait_ms / 1e3, 0);

@@ -5,11 +5,12 @@
 #include "daemon/server.h"
 #include "rpc/value.h"
 
-/* A pool.set whose image a worker is looking for. */
+/* A pool.set that waits for a worker to find its image. They go one by one, to stay in order. */
 struct pool_request {
     struct job job;
     struct rpc_call *call;
-    const struct settings *settings;
+    struct server *server;
+    struct list node;
     struct hutch_pool_set_params *params;
 };
 
@@ -50,7 +51,7 @@ void daemon_capacity(struct rpc_call *call, const struct hutch_empty *params)
 static int check_image(struct job *job, struct error *err)
 {
     const struct pool_request *request = container_of(job, struct pool_request, job);
-    const struct settings *settings = request->settings;
+    const struct settings *settings = request->server->host->settings;
     struct image *image;
 
     if (request->params->size == 0)
@@ -62,6 +63,14 @@ static int check_image(struct job *job, struct error *err)
     return 0;
 }
 
+static void check_next(struct server *server)
+{
+    struct pool_request *next = list_first(&server->pool_requests, struct pool_request, node);
+
+    if (next)
+        workers_submit(server->host->engine.workers, &next->job);
+}
+
 static void on_image_checked(struct job *job, const struct error *missing)
 {
     auto_free struct pool_request *request = container_of(job, struct pool_request, job);
@@ -70,7 +79,9 @@ static void on_image_checked(struct job *job, const struct error *missing)
     struct hutch_pool info;
     struct error err;
 
-    if (!call->peer || client_of(call)->server->fd < 0)
+    list_remove(&request->node);
+    check_next(request->server);
+    if (!call->peer || request->server->fd < 0)
         rpc_refuse(call, HUTCH_ERR_UNAVAILABLE, "the daemon is shutting down");
     else if (missing)
         rpc_fail(call, missing);
@@ -82,6 +93,7 @@ static void on_image_checked(struct job *job, const struct error *missing)
 
 void daemon_pool_set(struct rpc_call *call, const struct hutch_pool_set_params *params)
 {
+    struct server *server = client_of(call)->server;
     struct pool_request *request;
 
     if (!client_of(call)->is_operator) {
@@ -91,9 +103,11 @@ void daemon_pool_set(struct rpc_call *call, const struct hutch_pool_set_params *
     request = mem_new(struct pool_request);
     request->job = (struct job){.run = check_image, .done = on_image_checked};
     request->call = call;
-    request->settings = host_of(call)->settings;
+    request->server = server;
     request->params = rpc_value_copy(&rpc_type_pool_set_params, params);
-    workers_submit(host_of(call)->engine.workers, &request->job);
+    list_append(&server->pool_requests, &request->node);
+    if (server->pool_requests.next == &request->node)
+        check_next(server);
 }
 
 void daemon_pool_list(struct rpc_call *call, const struct hutch_empty *params)

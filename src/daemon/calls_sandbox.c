@@ -22,7 +22,7 @@ struct sandbox *call_find_sandbox(struct rpc_call *call, const char *id_or_name)
         registry_find(&host_of(call)->sandboxes, client_of(call)->actor.tenant, id_or_name);
 
     if (!sandbox)
-        rpc_refuse(call, HUTCH_ERR_NOT_FOUND, "there is no sandbox '%s'", id_or_name);
+        rpc_refuse(call, HUTCH_ERR_SANDBOX_NOT_FOUND, "there is no sandbox '%s'", id_or_name);
     return sandbox;
 }
 
@@ -46,17 +46,30 @@ static void wait_for(struct rpc_call *call, struct sandbox *sandbox, struct list
     list_append(waiters, &wait->waiter.node);
 }
 
+static void on_given_up(struct sandbox_waiter *waiter, struct sandbox *sandbox,
+                        const struct error *err)
+{
+    auto_free struct wait *wait = container_of(waiter, struct wait, waiter);
+
+    rpc_refuse(wait->call, HUTCH_ERR_CANCELLED, "the create was cancelled");
+}
+
 static void on_create_cancelled(struct rpc_call *call)
 {
-    auto_free struct wait *wait = call->arg;
+    struct wait *wait = call->arg;
     struct sandbox *sandbox = wait->sandbox;
     /* A caller that gave a key and lost its connection will be back for the answer. */
     bool may_return = !call->peer && sandbox->row->idempotency_key;
 
     list_remove(&wait->waiter.node);
-    if (list_empty(&sandbox->started) && !may_return)
-        sandbox_destroy(sandbox, sandbox->info->caller, "cancelled");
-    rpc_refuse(call, HUTCH_ERR_CANCELLED, "the create was cancelled");
+    if (!list_empty(&sandbox->started) || may_return) {
+        on_given_up(&wait->waiter, sandbox, NULL);
+        return;
+    }
+    /* The answer waits until nothing is left, so that the name is free for another try. */
+    wait->waiter.done = on_given_up;
+    list_append(&sandbox->gone, &wait->waiter.node);
+    sandbox_destroy(sandbox, sandbox->info->caller, "cancelled");
 }
 
 void daemon_sandbox_create(struct rpc_call *call, const struct hutch_sandbox_create_params *params)
@@ -111,7 +124,7 @@ void daemon_sandbox_logs(struct rpc_call *call, const struct hutch_sandbox_ref *
     } else if (kept) {
         rpc_reply(call, kept);
     } else {
-        rpc_refuse(call, HUTCH_ERR_NOT_FOUND, "there is no sandbox '%s', and no log of one",
+        rpc_refuse(call, HUTCH_ERR_SANDBOX_NOT_FOUND, "there is no sandbox '%s', and no log of one",
                    params->sandbox);
     }
 }

@@ -41,6 +41,14 @@ void client_close(struct client *client)
     free(client);
 }
 
+void client_dismiss(struct client *client, enum hutch_code code, const char *why)
+{
+    struct hutch_error error = {code, why, rpc_code_is_retryable(code)};
+
+    rpc_notify(&client->peer, &rpc_method_rpc_error, &error);
+    client_close(client);
+}
+
 void client_stop_reading(struct client *client)
 {
     ev_io_stop(loop_of(client), &client->readable);
@@ -121,10 +129,6 @@ void client_accept(struct server *server, int fd)
     ev_io_init(&client->writable, on_writable, fd, EV_WRITE);
     ev_io_start(loop_of(client), &client->readable);
 
-    if (++server->client_count > server->config->clients) {
-        struct hutch_error refusal = {HUTCH_ERR_BUSY, "the daemon has too many clients", true};
-
-        rpc_notify(&client->peer, &rpc_method_rpc_error, &refusal);
-        client_close(client);
-    }
+    if (++server->client_count > server->config->clients)
+        client_dismiss(client, HUTCH_ERR_BUSY, "the daemon has too many clients");
 }

@@ -6,6 +6,9 @@
 /* Takes the descriptor. The client frees itself when the connection ends. */
 void client_accept(struct server *server, int fd);
 
+/* Tells the client why, in place of the answers that it is still owed, and closes. */
+void client_dismiss(struct client *client, enum hutch_code code, const char *why);
+
 void client_stop_reading(struct client *client);
 
 /* Sends what it can without waiting, cancels the client's calls, and frees it. */

@@ -20,6 +20,7 @@
 #define SPLICES_MAX 3
 /* The rest are kept for the daemon's own calls, the heartbeat among them. */
 #define GUEST_CALLS_MAX (RPC_CALLS_MAX - 24)
+#define CANCEL_TIMEOUT_MS 5000
 
 struct splice {
     struct rpc_stream from, to;
@@ -31,6 +32,8 @@ struct relay {
     struct rpc_call *call;
     struct rpc_peer *guest;
     uint32_t request;
+    struct ev_loop *loop;
+    ev_timer patience; /* for the answer to a call that was cancelled */
     size_t splice_count;
     struct splice splices[SPLICES_MAX];
 };
@@ -95,10 +98,9 @@ static int add_splice(struct relay *relay, bool upload, uint32_t *id, struct err
     return 0;
 }
 
-static void on_reply(void *arg, const struct error *err, const void *result)
+static void finish(struct relay *relay, const struct error *err, const void *result)
 {
-    auto_free struct relay *relay = arg;
-
+    ev_timer_stop(relay->loop, &relay->patience);
     for (size_t i = 0; i < relay->splice_count; i++) {
         flush(&relay->splices[i]);
         rpc_stream_close(&relay->splices[i].from);
@@ -108,18 +110,52 @@ static void on_reply(void *arg, const struct error *err, const void *result)
         rpc_fail(relay->call, err);
     else
         rpc_reply(relay->call, result);
+    free(relay);
 }
 
-/* The caller does not wait on the guest's good will. Its next call still arrives after this. */
+/* Callers act on the other codes as news of the sandbox or the connection, which is ours to give.
+ */
+static bool guest_may_say(enum hutch_code code)
+{
+    return code != HUTCH_ERR_SANDBOX_NOT_FOUND && code != HUTCH_ERR_SANDBOX_FAILED &&
+           code != HUTCH_ERR_DESTROYED && code != HUTCH_ERR_UNAVAILABLE &&
+           code != HUTCH_ERR_PROTOCOL && code != HUTCH_ERR_INVALID_FRAME;
+}
+
+static void on_reply(void *arg, const struct error *err, const void *result)
+{
+    struct relay *relay = arg;
+    struct error disowned;
+
+    if (err && !relay->guest->closed && !guest_may_say(err->code)) {
+        (void)error_set(&disowned, HUTCH_ERR_INTERNAL, "the guest says: %s", err->message);
+        err = &disowned;
+    }
+    finish(relay, err, result);
+}
+
+static void on_patience_lost(struct ev_loop *loop, ev_timer *watcher, int events)
+{
+    struct relay *relay = container_of(watcher, struct relay, patience);
+    struct error err;
+
+    rpc_forget(relay->guest, relay->request);
+    (void)error_set(&err, HUTCH_ERR_CANCELLED,
+                    "%s was cancelled, but the guest has not confirmed it",
+                    relay->call->method->name);
+    finish(relay, &err, NULL);
+}
+
+/* Only the guest knows whether it was too late, so a caller that is still there waits for it. */
 static void on_cancel(struct rpc_call *call)
 {
     struct relay *relay = call->arg;
-    struct error err;
 
     rpc_cancel(relay->guest, relay->request);
-    rpc_forget(relay->guest, relay->request);
-    (void)error_set(&err, HUTCH_ERR_CANCELLED, "%s was cancelled", call->method->name);
-    on_reply(relay, &err, NULL);
+    if (call->peer)
+        ev_timer_start(relay->loop, &relay->patience);
+    else
+        on_patience_lost(relay->loop, &relay->patience, 0);
 }
 
 static int forward(struct relay *relay, struct sandbox *sandbox, const void *params,
@@ -157,7 +193,10 @@ void daemon_relay(struct rpc_call *call, const char *sandbox_name, const void *p
         return;
     relay = call->arg = mem_new(struct relay);
     relay->call = call;
+    relay->loop = sandbox->host->loop;
+    ev_timer_init(&relay->patience, on_patience_lost,
+                  engine_seconds(&sandbox->host->engine, CANCEL_TIMEOUT_MS), 0);
     call->on_cancel = on_cancel;
     if (forward(relay, sandbox, params, &err) < 0)
-        on_reply(relay, &err, NULL);
+        finish(relay, &err, NULL);
 }

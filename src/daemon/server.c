@@ -61,6 +61,7 @@ int server_init(struct server *server, const struct config *config, struct error
 
     *server = (struct server){.config = config, .path = mem_strdup(folder), .fd = -1, .lock = -1};
     list_init(&server->clients);
+    list_init(&server->pool_requests);
     ev_init(&server->acceptable, on_acceptable);
     ev_init(&server->respite, on_rested);
 
@@ -115,7 +116,7 @@ void server_fini(struct server *server)
 {
     server_stop(server);
     list_each (client, &server->clients, struct client, node)
-        client_close(client);
+        client_dismiss(client, HUTCH_ERR_UNAVAILABLE, "the daemon has shut down");
     fd_close(&server->lock);
     free(take_ptr(server->path));
 }

@@ -14,6 +14,7 @@ struct server {
     ev_timer respite;
     struct list clients;
     size_t client_count;
+    struct list pool_requests;
 };
 
 struct client {

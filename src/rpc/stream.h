@@ -14,7 +14,7 @@
 #include "rpc/peer.h"
 
 #define RPC_STREAM_WINDOW (256 * KiB)
-#define RPC_STREAMS_MAX 256 /* on one peer */
+#define RPC_STREAMS_MAX 1024 /* on one peer */
 
 struct rpc_stream {
     /* A receiver sets `on_data`, and may set `on_end`. */

@@ -34,7 +34,8 @@ static void try_pool(struct op *op)
 {
     struct sandbox *sandbox = sandbox_of(op);
 
-    sandbox->machine = pools_take(&sandbox->host->pools, sandbox->image, sandbox_size(sandbox));
+    if (!sandbox->info->source)
+        sandbox->machine = pools_take(&sandbox->host->pools, sandbox->image, sandbox_size(sandbox));
     if (sandbox->machine) {
         sandbox->machine->on_failure = sandbox_on_machine_failure;
         sandbox->machine->owner = sandbox;

@@ -152,7 +152,6 @@ static void on_filled(struct op *op, const struct error *err)
     struct spare *spare = spare_of(op);
     struct pool *pool = spare->pool;
 
-    spare->host->pools.filling--;
     pools_review(&spare->host->pools);
     template_release(&spare->template_use, err && pool);
     if (!err) {
@@ -191,7 +190,6 @@ static int grow(struct pool *pool, struct error *err)
     spare->size = size_of(pool);
     list_append(&pool->spares, &spare->node);
     pool->count++;
-    pool->pools->filling++;
     op_init(&spare->op, &host->engine, "pool");
     op_start(&spare->op, PLAN(fill_steps), on_filled);
     return 0;
@@ -216,11 +214,12 @@ static struct pool *fullest(struct pools *pools)
 /* Of those that want more and may try, the one that has least. */
 static struct pool *neediest(struct pools *pools)
 {
+    unsigned at_once = MAX((unsigned)get_nprocs() / 2, 1);
     struct pool *best = NULL;
 
     list_each (pool, &pools->all, struct pool, node) {
-        if (pool->count < pool->info.size && pool->retry_at < ev_now(pools->host->loop) &&
-            (!best || pool->count < best->count))
+        if (pool->count < MIN(pool->info.size, pool->info.ready + at_once) &&
+            pool->retry_at < ev_now(pools->host->loop) && (!best || pool->count < best->count))
             best = pool;
     }
     return best;
@@ -235,11 +234,10 @@ static void yield(struct pools *pools)
 static void on_review(struct ev_loop *loop, ev_timer *watcher, int events)
 {
     struct pools *pools = container_of(watcher, struct pools, review);
-    unsigned at_once = MAX((unsigned)get_nprocs() / 2, 1);
     struct error err;
 
     yield(pools);
-    for (struct pool *pool; pools->filling < at_once && (pool = neediest(pools));) {
+    for (struct pool *pool; (pool = neediest(pools));) {
         if (grow(pool, &err) < 0) {
             set_problem(pool, &err);
             pool->retry_at = ev_now(loop);

@@ -26,7 +26,6 @@ struct pools {
     struct host *host;
     struct list all;
     struct list leaving; /* spares that are being destroyed */
-    unsigned filling;
     ev_timer review;
 };
 

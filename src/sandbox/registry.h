@@ -10,6 +10,7 @@ struct registry {
     struct list all; /* oldest first */
     struct map by_name, by_key, by_order;
     uint64_t last_order;
+    size_t creating_weight; /* see request_weight() */
 };
 
 void registry_init(struct registry *registry);

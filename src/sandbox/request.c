@@ -5,6 +5,20 @@
 #include "rpc/encode.h"
 #include "rpc/value.h"
 
+/* A create can wait for an hour, and outlive its connection, so no limit of a connection's helps.
+ */
+#define CREATING_WEIGHT_MAX (64 * MiB)
+#define WEIGHT_BASE (16 * KiB)
+
+size_t request_weight(const struct hutch_sandbox_create_params *params)
+{
+    size_t weight = WEIGHT_BASE;
+
+    for (size_t i = 0; i < params->env.count; i++)
+        weight += 2 * (strlen(params->env.items[i].key) + strlen(params->env.items[i].value));
+    return weight;
+}
+
 static int compare_keys(const void *a, const void *b)
 {
     return strcmp(((const struct hutch_pair *)a)->key, ((const struct hutch_pair *)b)->key);
@@ -73,6 +87,10 @@ struct stored_sandbox_row *request_row(const struct host *host, struct actor act
 
     if (params->name && check_name(host, actor.tenant, params->name, err) < 0)
         return NULL;
+    if (host->sandboxes.creating_weight + request_weight(params) > CREATING_WEIGHT_MAX) {
+        (void)error_set(err, HUTCH_ERR_BUSY, "too many creates are under way");
+        return NULL;
+    }
     random_id(id);
     if (params->idempotency_key) {
         request_digest(params, digest);

@@ -6,7 +6,10 @@
 /* The same for two requests that ask for the same sandbox, whatever the order of their maps. */
 void request_digest(const struct hutch_sandbox_create_params *params, char digest[DIGEST_SIZE]);
 
-/* Returns a value for rpc_value_free(), or NULL if the name cannot be had. */
+/* Roughly how many bytes the daemon holds for a create until it ends. */
+size_t request_weight(const struct hutch_sandbox_create_params *params);
+
+/* Returns a value for rpc_value_free(), or NULL if the request cannot be taken. */
 struct stored_sandbox_row *request_row(const struct host *host, struct actor actor,
                                        const struct hutch_sandbox_create_params *params,
                                        struct error *err);

@@ -241,9 +241,19 @@ static void on_created(struct op *op, const struct error *cause)
     bool cancelled = info->state == HUTCH_STATE_DESTROYING;
     struct error err = cancelled ? sandbox->ending->why : op->err;
 
+    if (cause && !cancelled && info->source == HUTCH_SOURCE_POOL && sandbox->machine->failed_step) {
+        log_warn("pooled machine failed", "machine", sandbox->machine->vmm.id, "error",
+                 cause->message);
+        drop_machine(sandbox);
+        image_free(take_ptr(sandbox->image));
+        info->source = HUTCH_SOURCE_RESTORE; /* which keeps it away from the pool */
+        op_start(op, create_plan(), on_created);
+        return;
+    }
     if (cause && !cancelled && !is_refusal(sandbox))
         report_failed_start(sandbox, cause, &err);
     template_release(&sandbox->template_use, cause && !cancelled);
+    sandbox->host->sandboxes.creating_weight -= request_weight(sandbox->params);
     rpc_value_free(take_ptr(sandbox->params));
     image_free(take_ptr(sandbox->image));
     if (cause) {
@@ -283,7 +293,7 @@ static struct sandbox *repeat(struct sandbox *sandbox,
 
     request_digest(params, digest);
     if (text_equal(digest, sandbox->row->request_digest))
-        return sandbox;
+        return sandbox->info->failure && sandbox_check_running(sandbox, err) < 0 ? NULL : sandbox;
     (void)error_set(err, HUTCH_ERR_CONFLICT,
                     "the idempotency key made sandbox %s, from other parameters",
                     sandbox->info->id);
@@ -305,6 +315,7 @@ struct sandbox *sandbox_create(struct host *host, struct actor actor,
 
     sandbox = sandbox_load(host, row);
     sandbox->params = rpc_value_copy(&rpc_type_sandbox_create_params, params);
+    host->sandboxes.creating_weight += request_weight(params);
     sandbox->began_us = clock_steady_us();
     op_start(&sandbox->op, create_plan(), on_created);
     return sandbox;

@@ -14,12 +14,15 @@
 
 /* Raise it when a change to hutch alone makes old templates unusable. */
 #define TEMPLATE_LAYOUT 1
+/* Checksums cannot show that a template never worked. */
+#define FAILED_RESTORES_MAX 3
 
 struct template_entry {
     struct templates *templates;
     char key[TEMPLATE_KEY_SIZE];
     char *folder, *draft;
-    bool ready;
+    bool on_disk, ready;
+    unsigned failed_restores; /* in a row */
     struct list node, users;
 
     /* What to build. A template that was only found on disk learns this from its first user. */
@@ -148,7 +151,7 @@ static const struct step build_steps[] = {
     {"boot",    .run = boot, .cancel = forget_machine, .undo = retire},
     {"save",    .run = save, .cancel = forget_machine},
     {"retire",  .run = retire},
-    {"publish", .work = publish},
+    {"publish", .work = publish, .undo_work = erase},
 };
 
 static const struct step evict_steps[] = {
@@ -178,7 +181,7 @@ static const struct hutch_logs *copy_logs(struct template_entry *entry)
 
 static void answer(struct template_entry *entry, const struct error *err)
 {
-    entry->ready = !err;
+    entry->ready = entry->on_disk = !err;
     list_each (use, &entry->users, struct template_use, node) {
         if (!use->waiter)
             continue;
@@ -199,23 +202,25 @@ static void on_evicted(struct op *op, const struct error *err)
 
 static void evict(struct template_entry *entry)
 {
-    entry->ready = false;
+    entry->ready = entry->on_disk = false;
     op_start(&entry->op, PLAN(evict_steps), on_evicted);
 }
 
 static void trim(struct templates *templates)
 {
-    size_t count = templates->by_key.count;
+    size_t count = 0;
 
+    list_each (entry, &templates->by_use, struct template_entry, node)
+        count += entry->on_disk;
     list_each (entry, &templates->by_use, struct template_entry, node) {
-        if (count <= templates->host->settings->templates)
-            return;
-        if (!list_empty(&entry->users))
+        if (!list_empty(&entry->users) || op_busy(&entry->op))
             continue;
-        /* One that is busy and unused is already on its way out. */
-        if (!op_busy(&entry->op))
+        if (!entry->on_disk) {
+            entry_free(entry);
+        } else if (count > templates->host->settings->templates) {
             evict(entry);
-        count--;
+            count--;
+        }
     }
 }
 
@@ -234,8 +239,6 @@ static void on_built(struct op *op, const struct error *err)
 
     if (is_awaited(entry))
         prepare(entry);
-    else if (err && list_empty(&entry->users))
-        entry_free(entry);
     else
         trim(entry->templates);
 }
@@ -244,12 +247,15 @@ static void on_checked(struct op *op, const struct error *err)
 {
     struct template_entry *entry = entry_of(op);
 
-    if (!err) {
+    if (!err && entry->failed_restores < FAILED_RESTORES_MAX) {
         answer(entry, NULL);
     } else if (is_awaited(entry)) {
+        entry->on_disk = false;
+        entry->failed_restores = 0;
         entry->began_us = clock_steady_us();
         op_start(op, PLAN(build_steps), on_built);
     }
+    trim(entry->templates);
 }
 
 static void prepare(struct template_entry *entry)
@@ -306,7 +312,10 @@ void template_release(struct template_use *use, bool suspect)
     list_remove(&use->node);
     rpc_value_free(take_ptr(use->logs));
     use->waiter = NULL;
-    entry->ready &= !suspect;
+    if (use->folder) {
+        entry->ready &= !suspect;
+        entry->failed_restores = suspect ? entry->failed_restores + 1 : 0;
+    }
     if (entry->machine && !is_awaited(entry)) {
         (void)error_set(&why, HUTCH_ERR_CANCELLED, "nobody is waiting for the template");
         op_cancel(&entry->op, &why);
@@ -329,7 +338,7 @@ static int found_on_disk(void *arg, const char *name, struct error *err)
 
     if (!text_starts(name, templates->prefix) || strlen(name) != TEMPLATE_KEY_SIZE - 1)
         return fs_remove(fs_path("%s/%s", templates->folder, name), err);
-    entry_new(templates, name);
+    entry_new(templates, name)->on_disk = true;
     return 0;
 }
 

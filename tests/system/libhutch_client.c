@@ -294,7 +294,7 @@ static void test_destroy(void)
     struct reply reply = {0};
 
     expect(await(hutch_sandbox_destroy_async(hutch, &ref, on_empty, &reply), &reply) == 0);
-    expect(hutch_sandbox_get(hutch, &ref, NULL) < 0 && failed_with(HUTCH_ERR_NOT_FOUND));
+    expect(hutch_sandbox_get(hutch, &ref, NULL) < 0 && failed_with(HUTCH_ERR_SANDBOX_NOT_FOUND));
 }
 
 static void test_blocking_lifecycle(void)
@@ -307,7 +307,7 @@ static void test_blocking_lifecycle(void)
     expect(made->state == HUTCH_STATE_RUNNING && strcmp(made->image, "busybox") == 0);
     ref.sandbox = made->id;
     expect(hutch_sandbox_destroy(hutch, &ref, NULL) == 0);
-    expect(hutch_sandbox_get(hutch, &ref, NULL) < 0 && failed_with(HUTCH_ERR_NOT_FOUND));
+    expect(hutch_sandbox_get(hutch, &ref, NULL) < 0 && failed_with(HUTCH_ERR_SANDBOX_NOT_FOUND));
     hutch_free(made);
 }
 

@@ -151,3 +151,55 @@ def test_templates_beyond_the_limit_are_removed(new_daemon):
     wait_until(lambda: len(list(daemon.state.glob("templates/*"))) == 1, "the others to go")
     assert client.create(memory_mib=128).info["source"] == "restore"
     assert survivor.sh("echo on") == "on\n"
+
+
+def test_boots_that_are_given_up_evict_no_template(new_daemon):
+    daemon = new_daemon().start({"pool.templates": 99})
+    daemon.stop()
+    kept = set(daemon.state.glob("templates/*"))
+    client = daemon.start({"pool.templates": len(kept)}).connect()
+    creates = [client.send("sandbox.create", memory_mib=140 + n) for n in range(2)]
+    wait_until(lambda: len(daemon.cgroup.machines()) == 2, "both boots to begin")
+    for create in creates:
+        client.notify("rpc.cancel", id=create)
+        assert client.wait_error(create).code == "cancelled"
+    daemon.stop()
+    assert set(daemon.state.glob("templates/*")) == kept
+
+
+def test_free_memory_is_what_the_daemons_cgroup_leaves(new_daemon):
+    daemon = new_daemon()
+    for folder in daemon.cgroup.folders:
+        for limit in (folder / "memory.max", folder / "memory.limit_in_bytes"):
+            if limit.exists():
+                limit.write_text(str(900 << 20))
+    capacity = daemon.start({"capacity.memory_reserve": "100M"}).connect().call("capacity")
+    assert 0 < capacity["memory_free_mib"] < capacity["memory_mib"]["host"] == 800
+
+
+def test_waiting_creates_cannot_fill_the_daemons_memory(new_daemon):
+    client = new_daemon().start({"capacity.sandboxes": 1}).connect()
+    client.create()
+    env = {f"V{n}": "x" * 100_000 for n in range(10)}
+    requests = [client.send("sandbox.create", env=env, wait_ms=3_600_000) for _ in range(40)]
+    assert client.wait_error(requests[-1]).code == "busy"
+
+
+def test_pool_settings_apply_in_the_order_sent(client):
+    for _ in range(50):
+        requests = [client.send("pool.set", size=size) for size in (1, 0)]
+        assert [client.wait(request)["size"] for request in requests] == [1, 0]
+        assert ready(client) == []
+
+
+def test_a_create_survives_a_pooled_machine_that_dies_as_it_is_claimed(new_daemon):
+    daemon = new_daemon().start({"pool.size": 1})
+    client = daemon.connect()
+    wait_until(lambda: ready(client) == [1], "the pool to fill")
+    (victim,) = daemon.machines()
+    pid = daemon.pid_in(daemon.state / "machines" / victim)
+    os.kill(pid, signal.SIGSTOP)
+    create = client.send("sandbox.create")
+    wait_until(lambda: client.call("pool.list")["pools"][0]["hits"] == 1, "the claim")
+    os.kill(pid, signal.SIGKILL)
+    assert client.wait(create)["source"] == "restore"

@@ -54,7 +54,7 @@ def test_two_daemons_share_a_host_and_nothing_else(daemon, new_daemon):
     ours, theirs = daemon.connect().create(name="same"), other.connect().create(name="same")
     disks = [daemon.machine_of(ours) / "root/disk", other.machine_of(theirs) / "root/disk"]
     assert disks[0].stat().st_uid // 8192 != disks[1].stat().st_uid // 8192
-    assert other.connect().refused("sandbox.get", sandbox=ours.id).code == "not_found"
+    assert other.connect().refused("sandbox.get", sandbox=ours.id).code == "sandbox_not_found"
     other.stop()
     assert ours.sh("echo on") == "on\n"
 

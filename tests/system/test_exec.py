@@ -172,3 +172,16 @@ def test_the_guest_has_what_a_container_has(box):
     assert box.sh("hostname") == f"{box.id}\n"
     assert "1 packets received" in box.sh("ping -c 1 localhost")
     assert int(box.sh("ulimit -n")) >= 65536
+
+
+def test_a_cancel_tells_the_truth_about_what_it_stopped(box):
+    for n in range(10):
+        write = box.send("file.write", path=f"/f{n}", data=b"x")
+        box.client.notify("rpc.cancel", id=write)
+        box.client.pump_until(lambda: write in box.client.replies)  # noqa: B023
+        written = box.client.replies[write][0] is None
+        assert (box.run("test", "-e", f"/f{n}")["exit_code"] == 0) == written
+
+        run = box.send("process.run", argv=["sleep", "999"], process="same")
+        box.client.notify("rpc.cancel", id=run)
+        assert box.client.wait_error(run).code == "cancelled"

@@ -14,7 +14,7 @@ def failure_of(box):
 
 
 def test_a_killed_vmm_fails_its_sandbox_alone(daemon, client):
-    box, neighbour = client.create(), client.create()
+    box, neighbour = client.create(idempotency_key="k"), client.create()
     box.sh("echo last words >/dev/console")
     wait_until(lambda: b"last words" in box.call("sandbox.logs")["console"], "the console")
     command = box.send("process.run", argv=["sleep", "999"])
@@ -24,6 +24,7 @@ def test_a_killed_vmm_fails_its_sandbox_alone(daemon, client):
     assert error.code == box.refused("process.run", argv=["true"]).code == "sandbox_failed"
     assert "SIGKILL" in error.message
     assert "SIGKILL" in failure_of(box)
+    assert client.refused("sandbox.create", idempotency_key="k").code == "sandbox_failed"
     assert neighbour.sh("echo on") == "on\n"
     wait_until(lambda: client.call("capacity")["sandboxes"]["used"] == 1, "its room to be freed")
     assert len(daemon.machines()) == 1
@@ -65,7 +66,7 @@ def test_a_failed_sandbox_and_its_logs_go_in_time(new_daemon):
         client.pump_until(lambda: request in client.replies)
         return client.replies[request][0]
 
-    assert wait_until(forgotten, "its logs to go")["code"] == "not_found"
+    assert wait_until(forgotten, "its logs to go")["code"] == "sandbox_not_found"
 
 
 @pytest.fixture

@@ -55,7 +55,11 @@ def test_a_name_is_unique_until_its_sandbox_is_destroyed(client):
     assert client.refused("sandbox.create", name="only").code == "already_exists"
     assert client.refused("sandbox.create", name=box.id).code == "invalid_argument"
     box.destroy()
-    assert box.refused("sandbox.get").code == box.refused("sandbox.destroy").code == "not_found"
+    assert (
+        box.refused("sandbox.get").code
+        == box.refused("sandbox.destroy").code
+        == "sandbox_not_found"
+    )
     assert client.create(name="only").id != box.id
 
 
@@ -127,7 +131,7 @@ def test_destroy_fails_the_calls_that_were_under_way(box):
     late = box.send("process.run", argv=["true"])
     assert [box.client.wait(request) for request in destroys] == [{}, {}]
     assert box.client.wait_error(command).code == "destroyed"
-    assert box.client.wait_error(late).code in ("destroyed", "not_found")
+    assert box.client.wait_error(late).code in ("destroyed", "sandbox_not_found")
     assert kinds(box.client, box.id) == ["sandbox.created", "sandbox.destroyed"]
 
 
@@ -189,3 +193,12 @@ def test_events_outlast_a_restart_and_a_late_reader_is_told_what_it_missed(new_d
     page = client.call("event.read", after=2, limit=2)
     assert ([event["seq"] for event in page["events"]], page["missed"]) == ([6, 7], 3)
     assert client.call("event.read", after=4100)["events"][0]["kind"] == "sandbox.created"
+
+
+def test_a_cancelled_create_has_freed_its_name_when_it_answers(daemon, client):
+    create = client.send("sandbox.create", name="again", memory_mib=132)
+    wait_until(daemon.cgroup.machines, "the boot to begin")
+    client.notify("rpc.cancel", id=create)
+    assert client.wait_error(create).code == "cancelled"
+    box = client.create(name="again")
+    assert client.call("event.read", sandbox="again")["events"][0]["sandbox"] == box.id

@@ -145,7 +145,7 @@ class Daemon:
                     try:
                         client.wait(request)
                     except RpcError as error:
-                        assert error.code == "not_found"
+                        assert error.code == "sandbox_not_found"
 
     def leaks(self):
         """What is on the host that a daemon without sandboxes or pools has no use for."""
