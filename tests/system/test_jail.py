@@ -4,6 +4,7 @@ import stat
 from pathlib import Path
 
 import pytest
+
 from harness.cgroups import UNIFIED, groups_of
 
 
