@@ -5,6 +5,7 @@ libsandbox_a_SOURCES = \
 	src/sandbox/heartbeat.c src/sandbox/heartbeat.h \
 	src/sandbox/host.c src/sandbox/host.h \
 	src/sandbox/machine.c src/sandbox/machine.h \
+	src/sandbox/machine_steps.c src/sandbox/machine_steps.h \
 	src/sandbox/pool.c src/sandbox/pool.h \
 	src/sandbox/postmortem.c src/sandbox/postmortem.h \
 	src/sandbox/probe.c src/sandbox/probe.h \
