@@ -225,6 +225,14 @@ int cgroup_open_member(const char *folder, struct error *err)
     return pidfd >= 0 ? pidfd : error_set(err, HUTCH_ERR_NOT_FOUND, "its process is gone");
 }
 
+bool cgroup_saw_oom_kill(const char *folder)
+{
+    const char *group = fs_path("%s/" LINKS "/%d", folder, CGROUP_MEMORY);
+
+    return read_figure(group, "memory.events", "\noom_kill ") > 0 ||
+           read_figure(group, "memory.oom_control", "\noom_kill ") > 0;
+}
+
 static int remove_one(void *links, const char *name, struct error *err)
 {
     auto_free char *group = realpath(fs_path("%s/%s", (char *)links, name), NULL);

@@ -46,5 +46,8 @@ int cgroup_join(const char *folder, struct error *err);
 /* Returns a pidfd for the process in the groups, or -1. */
 int cgroup_open_member(const char *folder, struct error *err);
 
+/* Whether the kernel has killed a member for want of memory. It only reads counters in memory. */
+bool cgroup_saw_oom_kill(const char *folder);
+
 /* Kills what is in the groups, and removes them. */
 int cgroup_remove(const char *folder, struct error *err);

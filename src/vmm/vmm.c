@@ -216,12 +216,16 @@ static int explain_exit(struct vmm *vmm, struct error *err)
     tail_drain(&vmm->console);
     tail_drain(&vmm->errors);
 
+    if (cgroup_saw_oom_kill(vmm->folder))
+        return error_set(err, code, "the VMM was killed: it, or the host, ran out of memory");
     if (end.si_pid && end.si_code != CLD_EXITED)
         return error_set(err, code, "the VMM was killed by signal %d (SIG%s)", end.si_status,
                          sigabbrev_np(end.si_status) ?: "RT");
     if (end.si_pid && end.si_status != 0)
         return error_set(err, code, "the VMM exited with status %d: %s", end.si_status,
                          tail_find(&vmm->errors, "", line, sizeof line) ? line : "no message");
+    if (tail_find(&vmm->errors, "terminating on signal", line, sizeof line))
+        return error_set(err, code, "the VMM was told to stop: %s", line);
     if (tail_find(&vmm->console, "Kernel panic - ", line, sizeof line))
         return error_set(err, code, "the guest's kernel panicked: %s", line);
     return error_set(err, code, "the guest rebooted or powered off%s",

@@ -35,6 +35,19 @@ def test_a_killed_vmm_fails_its_sandbox_alone(daemon, client):
     assert "SIGKILL" in logs["failure"]["message"]
 
 
+def test_a_vmm_that_runs_out_of_memory_is_named(daemon, box):
+    group = daemon.machine_of(box) / "cgroups/0"
+    used = next(
+        p for p in (group / "memory.current", group / "memory.usage_in_bytes") if p.exists()
+    )
+    limit = str(int(used.read_text()) + (16 << 20))
+    for name in ("memory.max", "memory.limit_in_bytes", "memory.memsw.limit_in_bytes"):
+        if (group / name).exists():
+            (group / name).write_text(limit)
+    box.send("process.run", argv=["tail", "/dev/zero"])
+    assert "ran out of memory" in failure_of(box)
+
+
 def test_a_guest_panic_is_named(box):
     box.send("process.run", argv=["sh", "-c", "echo c >/proc/sysrq-trigger"])
     assert "panicked" in failure_of(box)
