@@ -45,6 +45,8 @@ static void begin(struct op *op, void (*run)(struct op *op))
     op->state = run ? OP_RUNNING : OP_WORKING;
     if (run)
         run(op);
+    else if (op->undoing && op->engine->undoers)
+        workers_submit(op->engine->undoers, &op->job);
     else
         workers_submit(op->engine->workers, &op->job);
 }

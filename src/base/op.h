@@ -45,7 +45,8 @@ struct plan {
 struct engine {
     struct ev_loop *loop;
     struct workers *workers;
-    double time_scale; /* stretches every deadline, for very slow hosts */
+    struct workers *undoers; /* if set, slow teardowns queue here and hold up nothing else */
+    double time_scale;       /* stretches every deadline, for very slow hosts */
 };
 
 /* `err` is NULL for success. The callback may free the op, or start it again. */

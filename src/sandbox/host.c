@@ -21,7 +21,8 @@ static int open_vmm(struct host *host, struct error *err)
         boot_files_prepare(settings->state_dir, agent, &host->boot, err) < 0)
         return -1;
     host->engine.workers = workers_new(host->loop, "worker", settings->workers, err);
-    if (!host->engine.workers)
+    host->engine.undoers = workers_new(host->loop, "undoer", settings->workers, err);
+    if (!host->engine.workers || !host->engine.undoers)
         return -1;
     return vmm_host_init(&host->vmm, host->loop, &settings->vmm, settings->state_dir,
                          host->boot.kernel, host->boot.initramfs, err);
@@ -115,6 +116,7 @@ void host_free(struct host *host)
 {
     capacity_fini(&host->capacity);
     workers_free(host->engine.workers);
+    workers_free(host->engine.undoers);
     postmortems_fini(&host->postmortems);
     registry_fini(&host->sandboxes);
     templates_fini(&host->templates);
