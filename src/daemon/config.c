@@ -220,9 +220,14 @@ static char *next_line(char *line, int capacity, void *arg)
     if (length < 0)
         return NULL;
     reading->line++;
+    /* A no-break space comes with text that was copied from a web page. */
+    for (char *space = whole; (space = strstr(space, "\u00a0"));)
+        memset(space, ' ', strlen("\u00a0"));
     start = whole + strspn(whole, " \t");
     if (memchr(whole, '\0', (size_t)length))
         (void)refuse(reading->err, "this is not text; save the file as UTF-8");
+    else if (strcspn(whole, "\r") + 2 < (size_t)length)
+        (void)refuse(reading->err, "lines end with a carriage return alone; use LF or CRLF");
     else if (snprintf(line, (size_t)capacity, "%s", start) >= capacity && !strchr("#;", *start))
         (void)refuse(reading->err, "the line is over %d bytes long", capacity - 2);
     else

@@ -120,7 +120,9 @@ static int run(struct config *config, bool probe, struct error *err)
     for (size_t i = 0; i < ARRAY_SIZE(stop_signals); i++) {
         ev_signal_init(&watchers[i], on_signal, stop_signals[i]);
         watchers[i].data = &stopping;
-        ev_signal_start(loop, &watchers[i]);
+        /* Under nohup, a hangup stays ignored. */
+        if (stop_signals[i] != SIGHUP || signal(SIGHUP, SIG_IGN) != SIG_IGN)
+            ev_signal_start(loop, &watchers[i]);
     }
     result = probe ? report_probe(loop, config, err) : serve(loop, config, &stopping, err);
     for (size_t i = 0; i < ARRAY_SIZE(stop_signals); i++)

@@ -63,7 +63,7 @@ def test_flags_override_a_file_as_people_save_it(new_daemon, tmp_path):
     config = tmp_path / "hutchd.conf"
     config.write_bytes(
         b"\xef\xbb\xbf# saved on Windows\r\n[capacity]\r\n"
-        b"  sandboxes = 7\r\n"
+        b"  sandboxes =\xc2\xa07\r\n"
         b'  memory = "3 GiB"  # quoted\r\n'
         b"\tmemory_overcommit=9 ; overridden\r\n"
     )
@@ -79,6 +79,7 @@ def test_flags_override_a_file_as_people_save_it(new_daemon, tmp_path):
         ("[pools]\nsize = 1\n", ":2: 'size' is under [pools]"),
         ("[sandbox]\n\nmemory = lots\n", ":3: sandbox.memory: 'lots' is not a size"),
         ("[sandbox]\nmemory = 1M\n", ":2: sandbox.memory: '1M' is not from 128"),
+        ("[pool]\rsize = 1\r", ":1: lines end with a carriage return alone"),
         ("[pool]\nsize\n", ":2: expected '[section]' or 'key = value'"),
         ("[daemon]\nsocket = /" + "x" * 300, ":2: the line is over"),
     ],
