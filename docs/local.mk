@@ -1,7 +1,8 @@
 dist_doc_DATA = \
 	docs/backends.md \
 	docs/api.md docs/architecture.md docs/cli.md docs/configuration.md docs/development.md \
-	docs/guest.md docs/install.md docs/libhutch.md docs/performance.md docs/sandboxes.md
+	docs/guest.md docs/install.md docs/libhutch.md docs/performance.md docs/sandboxes.md \
+	docs/security.md
 
 # The reference is committed so that it can be read without a build, and checked so that it is true.
 reference: generated/api.md
