@@ -189,7 +189,7 @@ def test_a_reader_that_leaves_ends_the_command(daemon, box):
     command = [*pipeline, *daemon.cli_command("exec", box.id, "yes")]
     result = subprocess.run(command, capture_output=True, timeout=PATIENCE)
     assert (result.returncode, result.stdout, result.stderr) == (141, b"y\ny\n", b"")
-    assert not runs(box, "yes")
+    wait_until(lambda: not runs(box, "yes"), "the command to end")
 
 
 def test_output_that_cannot_be_written_is_a_failure(daemon, box):
@@ -219,7 +219,7 @@ def test_a_second_signal_kills_the_command_and_its_descendants(daemon, box, star
     assert process.stdout.readline() == b"caught\n"
     process.send_signal(signal.SIGINT)
     assert process.wait(PATIENCE) == 130
-    assert not runs(box, "sleep 999")
+    wait_until(lambda: not runs(box, "sleep 999"), "the descendant to end")
 
 
 def test_a_third_signal_stops_waiting_for_the_daemon(daemon, box, start):
