@@ -36,8 +36,14 @@ def test_a_new_size_boots_once_and_is_what_the_guest_sees(client):
 
 def test_siblings_share_no_file_entropy_or_name(client):
     boxes = [client.create() for _ in range(3)]
-    uuids = {box.call("file.read", path="/proc/sys/kernel/random/uuid")["data"] for box in boxes}
-    assert len(uuids) == len({box.sh("hostname") for box in boxes}) == 3
+    # Clones that shared a generator could still be at different places in its sequence.
+    reads = [
+        box.send("file.read", path="/proc/sys/kernel/random/uuid")
+        for box in boxes
+        for _ in range(50)
+    ]
+    assert len({client.wait(read)["data"] for read in reads}) == len(reads)
+    assert len({box.sh("hostname") for box in boxes}) == 3
     boxes[0].sh("echo mine >/bin/mine; rm /bin/vi; sync")
     boxes[1].sh("test ! -e /bin/mine && test -e /bin/vi")
     client.create().sh("test ! -e /bin/mine && test -e /bin/vi")
