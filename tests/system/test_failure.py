@@ -5,6 +5,7 @@ import os
 import signal
 
 import pytest
+
 from harness.env import wait_until
 
 

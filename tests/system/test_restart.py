@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 
 import pytest
+
 from harness.env import wait_until
 
 KEEP = {"daemon.on_exit": "keep"}
