@@ -20,7 +20,9 @@ static const struct arch arch = {
 #if defined(__x86_64__)
     .debian = "amd64",
     .kernel_packages = {"linux-image-6.12-cloud-amd64", "linux-image-cloud-amd64"},
-    .kernel_args = "console=ttyS0 i8042.noaux i8042.nomux i8042.nopnp i8042.dumbkbd",
+    /* No guest has a CMOS clock, and its driver would spin for a second to find that out. */
+    .kernel_args = "console=ttyS0 i8042.noaux i8042.nomux i8042.nopnp i8042.dumbkbd "
+                   "initcall_blacklist=cmos_init",
     .clock_rate_arg = "tsc=reliable tsc_early_khz",
     .cpuinfo_keys = {"model name", "flags"},
     .qemu = "qemu-system-x86_64",
