@@ -42,4 +42,4 @@ def test_the_kernel_holds_a_vmm_to_its_cgroups_limits(on_cgroup_v2, daemon, box)
     with suppress(OSError):  # the group may go before the write returns
         (group / "memory.max").write_text("4M")
     wait_until(lambda: box.state() == "failed", "the sandbox to fail")
-    assert "SIGKILL" in box.call("sandbox.get")["failure"]["message"]
+    assert "ran out of memory" in box.call("sandbox.get")["failure"]["message"]
