@@ -16,7 +16,7 @@
 
 static struct ev_loop *loop_of(const struct client *client)
 {
-    return client->server->host->loop;
+    return client->server->loop;
 }
 
 void client_close(struct client *client)

@@ -61,28 +61,27 @@ static int serve(struct ev_loop *loop, const struct config *config, const bool *
 {
     struct server server;
     struct host *host = NULL;
-    int result = -1;
 
-    if (server_init(&server, config, err) == 0)
+    if (server_init(&server, loop, config, err) == 0)
         host = host_open(loop, &config->settings, err);
-    if (host && (result = server_listen(&server, host, err)) == 0) {
-        log_info("ready", "version", PACKAGE_VERSION, "socket", server.path, "backend",
-                 host->vmm.name, "isolation",
-                 rpc_enum_name(&rpc_enum_isolation, host->vmm.isolation));
-        while (!*stopping)
-            ev_run(loop, 0);
-        log_info("stopping");
+    if (!host) {
+        server_fini(&server);
+        return -1;
     }
 
+    server_start(&server, host);
+    log_info("ready", "version", PACKAGE_VERSION, "socket", server.path, "backend", host->vmm.name,
+             "isolation", rpc_enum_name(&rpc_enum_isolation, host->vmm.isolation));
+    while (!*stopping)
+        ev_run(loop, 0);
+
+    log_info("stopping");
     server_stop(&server);
-    if (host) {
-        host_stop(host, config->keep_on_exit || result < 0);
-        host_settle(host);
-    }
+    host_stop(host, config->keep_on_exit);
+    host_settle(host);
     server_fini(&server);
-    if (host)
-        host_free(host);
-    return result;
+    host_free(host);
+    return 0;
 }
 
 static int report_probe(struct ev_loop *loop, const struct config *config, struct error *err)

@@ -54,19 +54,35 @@ static char *socket_path(const struct config *config)
     return mem_printf("%s/" STATE_DIR_SOCKET, state_dir);
 }
 
-int server_init(struct server *server, const struct config *config, struct error *err)
+static int listen_on_path(struct server *server, struct error *err)
+{
+    const char *name = server->config->socket_group;
+    const struct group *group = name ? getgrnam(name) : NULL;
+
+    if (name && !group)
+        return error_set(err, HUTCH_ERR_NOT_FOUND, "there is no group '%s'", name);
+    server->fd = sock_listen(server->path, 0600, err);
+    if (server->fd < 0)
+        return -1;
+    if (group &&
+        (lchown(server->path, (uid_t)-1, group->gr_gid) < 0 || chmod(server->path, 0660) < 0))
+        return error_sys(err, "cannot open %s to the group '%s'", server->path, name);
+    return 0;
+}
+
+int server_init(struct server *server, struct ev_loop *loop, const struct config *config,
+                struct error *err)
 {
     auto_free char *folder = socket_path(config);
     struct stat old;
 
-    *server = (struct server){.config = config, .path = mem_strdup(folder), .fd = -1, .lock = -1};
+    *server = (struct server){.loop = loop, .config = config, .fd = -1, .lock = -1};
+    server->path = mem_strdup(folder);
     list_init(&server->clients);
     list_init(&server->pool_requests);
     ev_init(&server->acceptable, on_acceptable);
     ev_init(&server->respite, on_rested);
 
-    if (config->socket_group && !getgrnam(config->socket_group))
-        return error_set(err, HUTCH_ERR_NOT_FOUND, "there is no group '%s'", config->socket_group);
     if (lstat(server->path, &old) == 0 && !S_ISSOCK(old.st_mode))
         return error_set(err, HUTCH_ERR_ALREADY_EXISTS, "%s exists, and is not a socket",
                          server->path);
@@ -80,32 +96,22 @@ int server_init(struct server *server, const struct config *config, struct error
         return error_set(err, HUTCH_ERR_ALREADY_EXISTS, "another hutchd is using the socket %s",
                          server->path);
     unlink(server->path);
-    return 0;
+    return listen_on_path(server, err);
 }
 
-int server_listen(struct server *server, struct host *host, struct error *err)
+void server_start(struct server *server, struct host *host)
 {
-    const char *name = server->config->socket_group;
-    const struct group *group = name ? getgrnam(name) : NULL;
-
     server->host = host;
-    server->fd = sock_listen(server->path, 0600, err);
-    if (server->fd < 0)
-        return -1;
-    if (group &&
-        (lchown(server->path, (uid_t)-1, group->gr_gid) < 0 || chmod(server->path, 0660) < 0))
-        return error_sys(err, "cannot open %s to the group '%s'", server->path, name);
     ev_io_set(&server->acceptable, server->fd, EV_READ);
-    ev_io_start(host->loop, &server->acceptable);
-    return 0;
+    ev_io_start(server->loop, &server->acceptable);
 }
 
 void server_stop(struct server *server)
 {
     if (server->fd < 0)
         return;
-    ev_io_stop(server->host->loop, &server->acceptable);
-    ev_timer_stop(server->host->loop, &server->respite);
+    ev_io_stop(server->loop, &server->acceptable);
+    ev_timer_stop(server->loop, &server->respite);
     unlink(server->path);
     fd_close(&server->fd);
     list_each (client, &server->clients, struct client, node)

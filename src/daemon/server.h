@@ -6,6 +6,7 @@
 #include "sandbox/host.h"
 
 struct server {
+    struct ev_loop *loop;
     struct host *host;
     const struct config *config;
     char *path;
@@ -30,9 +31,10 @@ struct client {
     char caller[24];
 };
 
-/* Reserves the socket's path, so that a second daemon fails before it has done anything. */
-int server_init(struct server *server, const struct config *config, struct error *err);
-int server_listen(struct server *server, struct host *host, struct error *err);
+/* Listens at once, so that a client that comes during start-up waits until server_start(). */
+int server_init(struct server *server, struct ev_loop *loop, const struct config *config,
+                struct error *err);
+void server_start(struct server *server, struct host *host);
 
 /* Takes no more clients or calls. Answers still go out. */
 void server_stop(struct server *server);

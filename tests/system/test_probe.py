@@ -2,15 +2,8 @@
 
 import msgpack
 
-# The daemon gets a mount namespace in which /dev/kvm opens, and is good for nothing.
-FAKE_KVM = [
-    "unshare",
-    "--mount",
-    "sh",
-    "-c",
-    'if [ -e /dev/kvm ]; then mount --bind /dev/null /dev/kvm; fi; exec "$@"',
-    "-",
-]
+from harness.env import FAKE_KVM
+
 UNPROBED = ("kernel", "images")
 
 

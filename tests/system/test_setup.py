@@ -16,18 +16,9 @@ import pytest
 
 from harness.backends import QEMU
 from harness.daemon import Daemon
-from harness.env import BUILD, PATIENCE, PREPARED, TIME_SCALE
+from harness.env import BUILD, FAKE_KVM, PATIENCE, PREPARED, TIME_SCALE
 
 FAILED = 125
-# In this mount namespace /dev/kvm is good for nothing.
-FAKE_KVM = [
-    "unshare",
-    "--mount",
-    "sh",
-    "-c",
-    'if [ -e /dev/kvm ]; then mount --bind /dev/null /dev/kvm; fi; exec "$@"',
-    "-",
-]
 FIRECRACKER = "release-v1.2.3-x86_64/firecracker-v1.2.3-x86_64"
 JAILER = "release-v1.2.3-x86_64/jailer-v1.2.3-x86_64"
 PROGRAMS = {"firecracker": b"the VMM", "jailer": b"its jailer"}

@@ -70,7 +70,7 @@ class Daemon:
     def start(self, settings=None, **options):
         def listening():
             assert self.process.poll() is None, self.log()
-            with suppress(FileNotFoundError, ConnectionRefusedError), Client(self.socket) as client:
+            with suppress(FileNotFoundError, ConnectionError), Client(self.socket) as client:
                 return client.call("ping") == {}
 
         self.spawn(settings, **options)

@@ -13,6 +13,16 @@ TIME_SCALE = float(os.environ.get("HUTCH_TEST_TIME_SCALE", "1"))
 # Only a test that is failing waits this long.
 PATIENCE = 120 * TIME_SCALE
 
+# Runs a command in a mount namespace in which /dev/kvm opens, and is good for nothing.
+FAKE_KVM = [
+    "unshare",
+    "--mount",
+    "sh",
+    "-c",
+    'if [ -e /dev/kvm ]; then mount --bind /dev/null /dev/kvm; fi; exec "$@"',
+    "-",
+]
+
 
 def wait_until(condition, what):
     """Returns the first true value of `condition()`."""
