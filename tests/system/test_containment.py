@@ -101,8 +101,6 @@ ALLOW_ALL = struct.pack("HBBI", 0x06, 0, 0, 0x7FFF0000)  # BPF_RET, SECCOMP_RET_
 @pytest.fixture
 def inmate(daemon, box):
     """Runs programs/inmate.c in a real machine's jail, as its user. Returns how each try ended."""
-    if box.info["backend"] != "qemu":
-        pytest.skip("only QEMU runs under hutch-jail")
     machine, stage = daemon.machine_of(box), daemon.folder / "stage"
     for folder in (machine / "root/usr", stage / "system", stage / "usr"):
         folder.mkdir(parents=True)
@@ -125,6 +123,7 @@ def inmate(daemon, box):
     shutil.rmtree(stage)
 
 
+@pytest.mark.only("qemu")
 def test_the_seccomp_filter_refuses_sockets_processes_namespaces_and_the_like(inmate):
     unfiltered = inmate("calls", seccomp=ALLOW_ALL)
     assert unfiltered["socket"] == unfiltered["clone-process"] == "done"
@@ -133,6 +132,7 @@ def test_the_seccomp_filter_refuses_sockets_processes_namespaces_and_the_like(in
     assert inmate("calls") == dict.fromkeys(unfiltered, "ENOSYS") | {"getpid": "done"}
 
 
+@pytest.mark.only("qemu")
 def test_a_jailed_process_can_write_only_its_disk_and_console(daemon, client, box, inmate):
     root = daemon.machine_of(box) / "root"
     neighbours_disk = daemon.machine_of(client.create()) / "root/disk"
