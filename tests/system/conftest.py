@@ -14,11 +14,12 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "lab: one of the short set that tests/lab/check runs")
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     def applies(item):
         only = item.get_closest_marker("only")
         return not only or item.callspec.params["backend"].name == only.args[0]
 
+    config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
     items[:] = filter(applies, items)
 
 
