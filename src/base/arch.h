@@ -3,6 +3,13 @@
 
 #include <stdint.h>
 
+/* Clears one bit of ECX in a CPUID leaf. The bitmap ends with bit 0, and an x keeps a bit. */
+#define CPUID_CLEAR(leaf, bitmap)                                                                  \
+    "{\"leaf\":\"" leaf "\",\"subleaf\":\"0x0\",\"flags\":0,"                                      \
+    "\"modifiers\":[{\"register\":\"ecx\",\"bitmap\":\"" bitmap "\"}]}"
+#define CPUID_NO_VMX CPUID_CLEAR("0x1", "0b0xxxxx")
+#define CPUID_NO_SVM CPUID_CLEAR("0x80000001", "0b0xx")
+
 struct arch {
     const char *debian;              /* as dpkg names it */
     const char *kernel_packages[3];  /* Debian's names for the guest kernel, best first */
@@ -11,6 +18,8 @@ struct arch {
     const char *cpuinfo_keys[3];     /* the lines of /proc/cpuinfo that a snapshot depends on */
     const char *qemu;                /* the program */
     const char *qemu_machine;        /* its -machine option */
+    const char *qemu_kvm_cpu;        /* the host's, less the means to run VMs of its own */
+    const char *firecracker_cpu;     /* the same, as JSON for its /cpu-config */
     const char *firecracker_machine; /* as the files of Firecracker's releases name it */
     const char *firecracker_url;     /* the release that set-up installs */
     const char *firecracker_sha256;  /* of that archive */
@@ -27,6 +36,8 @@ static const struct arch arch = {
     .cpuinfo_keys = {"model name", "flags"},
     .qemu = "qemu-system-x86_64",
     .qemu_machine = "microvm,pit=off,pic=off,rtc=off",
+    .qemu_kvm_cpu = "host,vmx=off,svm=off",
+    .firecracker_cpu = "{\"cpuid_modifiers\":[" CPUID_NO_VMX "," CPUID_NO_SVM "]}",
     .firecracker_machine = "x86_64",
     .firecracker_url = "https://github.com/firecracker-microvm/firecracker/releases/download/"
                        "v1.17.0/firecracker-v1.17.0-x86_64.tgz",

@@ -85,7 +85,7 @@ static void describe_setting(struct host *host, char digest[DIGEST_SIZE])
         if (!backend)
             break;
         if (vmm_host_select(&host->vmm, backend, HUTCH_ISOLATION_HARDWARE, &err) == 0)
-            buf_printf(&facts, "%s %s\n", host->vmm.program, host->vmm.version);
+            buf_printf(&facts, "%s %s\n", backend, host->vmm.version);
         else
             buf_printf(&facts, "%s: %s\n", backend, err.message);
     }

@@ -28,10 +28,25 @@ static const struct drive {
     bool read_only;
 } drives[] = {{"image", true}, {"disk", false}};
 
+/* The jailer reads both programs at every start, and set-up may replace them at any time. */
+static int keep_copy(const struct vmm_host *host, const char *name, char path[PATH_MAX],
+                     struct error *err)
+{
+    const char *folder = fs_path("%s/vmm", host->state_dir), *copy = fs_path("%s/%s", folder, name);
+
+    if (fs_make_dirs(folder, 0700, err) < 0 || fs_remove(copy, err) < 0 ||
+        fs_clone(path, copy, 0755, err) < 0)
+        return -1;
+    fs_format_path(path, "%s", copy);
+    return 0;
+}
+
 static int discover(struct vmm_host *host, struct error *err)
 {
     host->overhead_mib = OVERHEAD_MIB;
-    return firecracker_find(host, err);
+    if (firecracker_find(host, err) < 0 || keep_copy(host, "firecracker", host->program, err) < 0)
+        return -1;
+    return keep_copy(host, "jailer", host->program_jailer, err);
 }
 
 /* An empty bucket is no limit. */
@@ -52,6 +67,8 @@ static void configure(struct driver *driver)
 
     request(driver, "PUT /machine-config", "{si si sb}", "vcpu_count", (int)vmm->size.cpus,
             "mem_size_mib", (int)vmm->size.memory_mib, "track_dirty_pages", true);
+    firecracker_api_send(&driver->api, "PUT /cpu-config",
+                         json_loads(arch.firecracker_cpu, 0, NULL));
     request(driver, "PUT /boot-source", "{ss ss ss+}", "kernel_image_path", "kernel", "initrd_path",
             "initramfs", "boot_args", arch.kernel_args, " " KERNEL_ARGS);
     for (const struct drive *drive = drives; drive < drives + ARRAY_SIZE(drives); drive++) {

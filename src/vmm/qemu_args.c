@@ -43,7 +43,7 @@ static void add_machine(struct qemu_args *args, const struct vmm_host *host, str
     option(args, "-smp", "%u", size.cpus);
     /* A smaller translation cache, or an older CPU model, makes emulation several times slower. */
     option(args, "-accel", hardware ? "kvm" : "tcg,tb-size=64");
-    option(args, "-cpu", hardware ? "host" : "max");
+    option(args, "-cpu", "%s", hardware ? arch.qemu_kvm_cpu : "max");
     /* Device state is saved by itself, without a migration's preamble. */
     option(args, "-global", "migration.send-configuration=off");
 }

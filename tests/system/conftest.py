@@ -106,3 +106,9 @@ def client(daemon):
 def box(client):
     """A busybox sandbox."""
     return client.create()
+
+
+@pytest.fixture
+def on_kvm(client):
+    if client.call("daemon.info")["isolation"] != "hardware":
+        pytest.skip("KVM does not work here")

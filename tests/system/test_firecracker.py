@@ -46,13 +46,15 @@ def test_it_is_chosen_once_installed_and_qemus_sandboxes_live_on(new_daemon):
     assert old.through(client).sh("echo on") == new.sh("echo on") == "on\n"
 
 
-@pytest.mark.only("firecracker")
+@pytest.mark.only("qemu")
 @pytest.mark.parametrize(
     ("version", "reason"),
-    [("1.17.0", "this one is a dud"), ("1.16.1", "hang after a pause")],
-    ids=["broken", "refused"],
+    [
+        pytest.param("1.17.0", "this one is a dud", id="broken", marks=pytest.mark.lab),
+        pytest.param("1.16.1", "hang after a pause", id="refused"),
+    ],
 )
-def test_qemu_takes_over_and_every_start_says_why(new_daemon, version, reason):
+def test_qemu_takes_over_and_every_start_says_why(on_kvm, new_daemon, version, reason):
     daemon = new_daemon(inherited=UNPROBED)
     install_dud(daemon, version)
     for starts in (1, 2):
@@ -61,11 +63,11 @@ def test_qemu_takes_over_and_every_start_says_why(new_daemon, version, reason):
         daemon.stop()
 
 
-@pytest.mark.only("firecracker")
+@pytest.mark.only("qemu")
 def test_a_refused_version_that_is_insisted_on_stops_the_daemon(new_daemon):
     daemon = new_daemon(inherited=UNPROBED)
     install_dud(daemon, "1.15.1")
-    said = daemon.refuses_to_start({"vmm.firecracker": None})
+    said = daemon.refuses_to_start({"vmm.backend": "firecracker"})
     assert "Firecracker 1.15.1 is refused, since its vsock connections can break" in said
 
 

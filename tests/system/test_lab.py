@@ -12,12 +12,6 @@ pytestmark = pytest.mark.lab
 
 
 @pytest.fixture
-def on_kvm(client):
-    if client.call("daemon.info")["isolation"] != "hardware":
-        pytest.skip("KVM does not work here")
-
-
-@pytest.fixture
 def on_cgroup_v2():
     if not UNIFIED:
         pytest.skip("this host has cgroup v1")
@@ -25,6 +19,7 @@ def on_cgroup_v2():
 
 def test_the_probe_finds_kvm_and_a_sandbox_runs_on_it(on_kvm, daemon, box):
     assert box.sh("echo $((6 * 7))") == "42\n"
+    assert not {"vmx", "svm"} & set(box.sh("grep ^flags /proc/cpuinfo").split())
     descriptors = Path(f"/proc/{daemon.vmm_pid(box)}/fd").iterdir()
     assert "anon_inode:kvm-vcpu:0" in {path.resolve().name for path in descriptors}
 
@@ -32,7 +27,8 @@ def test_the_probe_finds_kvm_and_a_sandbox_runs_on_it(on_kvm, daemon, box):
 def test_the_kernel_holds_a_vmm_to_its_cgroups_limits(on_cgroup_v2, daemon, box):
     group = groups_of(daemon.vmm_pid(box))["memory"]
     assert group.name == f"hutch-{daemon.machine_of(box).name}"
-    assert (group / "memory.swap.max").read_text() == "0\n"
+    swap = group / "memory.swap.max"  # only with swap accounting
+    assert not swap.exists() or swap.read_text() == "0\n"
 
     before = int((group / "memory.current").read_text())
     box.sh("dd if=/dev/zero of=/dev/shm/fill bs=1M count=8")
