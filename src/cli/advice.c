@@ -12,6 +12,7 @@
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
+#define TIMER_PERIOD "/sys/module/kvm/parameters/min_timer_period_us"
 #define KSM_RUN "/sys/kernel/mm/ksm/run"
 #define SYS_CPU "/sys/devices/system/cpu"
 #define FAVOR_DYNMODS "mount -o remount,favordynmods /sys/fs/cgroup"
@@ -49,9 +50,10 @@ struct finding advise_firecracker(const struct patient *patient)
         return warning(fix, "KVM works, but Firecracker is not installed, so guests run on QEMU");
     if (patient->info)
         return warning(
-            "restart hutchd; if that does not help, see its log and 'backend' under [vmm]",
+            "restart hutchd, after removing 'probe' from its state folder if the host has changed; "
+            "its log says why, and so may 'backend' under [vmm]",
             "%s is there, but the daemon uses %s", path, patient->info->backend);
-    return ok("%s", path);
+    return ok("%s; hutchd checks its version, and boots it, when it starts", path);
 }
 
 struct finding advise_swap(const struct patient *patient)
@@ -113,6 +115,17 @@ struct finding advise_vm_creation(const struct patient *patient)
     return warning(immune ? "run '" FAVOR_DYNMODS "', or boot with kvm.nx_huge_pages=never"
                           : "run '" FAVOR_DYNMODS "'",
                    "Linux 6.1 is slow to make a VM with its default settings");
+}
+
+/* A Firecracker guest's timer ticks in a kernel thread that no cgroup of ours holds. */
+struct finding advise_timers(const struct patient *patient)
+{
+    if (!kvm_works(patient))
+        return skipped("KVM is not known to work");
+    if (file_starts(TIMER_PERIOD, "200\n"))
+        return warning("run 'echo 1000 >" TIMER_PERIOD "'; it also slows guests' fastest timers",
+                       "a guest can have KVM tick 5,000 times a second, outside its CPU limit");
+    return ok("KVM's shortest timer period is not its default");
 }
 
 struct finding advise_state_mount(const struct patient *patient)

@@ -9,5 +9,6 @@ check_fn advise_swap;
 check_fn advise_ksm;
 check_fn advise_smt;
 check_fn advise_vm_creation;
+check_fn advise_timers;
 check_fn advise_state_mount;
 check_fn advise_state_access;

@@ -214,6 +214,7 @@ const struct check checks[] = {
     {"ksm", advise_ksm},
     {"smt", advise_smt},
     {"vm-creation", advise_vm_creation},
+    {"timers", advise_timers},
     {"state-mount", advise_state_mount},
     {"state-access", advise_state_access},
     {0},

@@ -17,6 +17,7 @@ KSM = "/sys/kernel/mm/ksm/run"
 SMT = "/sys/devices/system/cpu/smt/active"
 MULTIHIT = "/sys/devices/system/cpu/vulnerabilities/itlb_multihit"
 NX_HUGE_PAGES = "/sys/module/kvm/parameters/nx_huge_pages"
+TIMER_PERIOD = "/sys/module/kvm/parameters/min_timer_period_us"
 RELEASE = "/proc/sys/kernel/osrelease"
 MOUNTS = "/proc/$$/mounts"
 SWAP_HEADING = "Filename Type Size Used Priority\n"
@@ -30,6 +31,7 @@ SOUND_HOST = {
     SMT: "0\n",
     MULTIHIT: "KVM: Mitigation: Split huge pages\n",
     NX_HUGE_PAGES: "Y\n",
+    TIMER_PERIOD: "1000\n",
 }
 LINUX_6_1 = {RELEASE: "6.1.0-40-amd64\n"}
 CGROUP_V1 = {CONTROLLERS: None} | {
@@ -117,6 +119,7 @@ def test_a_sound_host_gets_no_advice(site, files):
         ("swap", {"/proc/swaps": SWAP_HEADING + "/swapfile file 1024 0 -2\n"}, "swapoff"),
         ("ksm", {KSM: "1\n"}, KSM),
         ("smt", {SMT: "1\n"}, "nosmt"),
+        ("timers", {TIMER_PERIOD: "200\n"}, TIMER_PERIOD),
         ("cgroups", CGROUP_V1, "unified_cgroup_hierarchy"),
         ("vm-creation", LINUX_6_1, "favordynmods"),
     ],
