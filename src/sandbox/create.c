@@ -67,7 +67,7 @@ static void acquire_template(struct op *op)
 
 static void forget_template(struct op *op)
 {
-    template_release(&sandbox_of(op)->template_use, false);
+    template_release(&sandbox_of(op)->template_use, NULL);
 }
 
 static void restore(struct op *op)

@@ -73,7 +73,7 @@ static void acquire_template(struct op *op)
 
 static void forget_template(struct op *op)
 {
-    template_release(&spare_of(op)->template_use, false);
+    template_release(&spare_of(op)->template_use, NULL);
 }
 
 static void restore(struct op *op)
@@ -153,7 +153,7 @@ static void on_filled(struct op *op, const struct error *err)
     struct pool *pool = spare->pool;
 
     pools_review(&spare->host->pools);
-    template_release(&spare->template_use, err && pool);
+    template_release(&spare->template_use, pool ? err : NULL);
     if (!err) {
         pool->info.ready++;
         set_problem(pool, NULL);

@@ -252,7 +252,7 @@ static void on_created(struct op *op, const struct error *cause)
     }
     if (cause && !cancelled && !is_refusal(sandbox))
         report_failed_start(sandbox, cause, &err);
-    template_release(&sandbox->template_use, cause && !cancelled);
+    template_release(&sandbox->template_use, cancelled ? NULL : cause);
     sandbox->host->sandboxes.creating_weight -= request_weight(sandbox->params);
     rpc_value_free(take_ptr(sandbox->params));
     image_free(take_ptr(sandbox->image));

@@ -13,7 +13,7 @@
 #include <stdio.h>
 
 /* Raise it when a change to hutch alone makes old templates unusable. */
-#define TEMPLATE_LAYOUT 1
+#define TEMPLATE_LAYOUT 2
 /* Checksums cannot show that a template never worked. */
 #define FAILED_RESTORES_MAX 3
 
@@ -232,6 +232,7 @@ static void on_built(struct op *op, const struct error *err)
         log_info("template built", "template", entry->key, "ms",
                  log_number((clock_steady_us() - entry->began_us) / 1000));
 
+    entry->failed_restores = 0;
     /* Whoever came after the build was given up gets a new one. */
     if (!err || err->code != HUTCH_ERR_CANCELLED)
         answer(entry, err);
@@ -251,7 +252,6 @@ static void on_checked(struct op *op, const struct error *err)
         answer(entry, NULL);
     } else if (is_awaited(entry)) {
         entry->on_disk = false;
-        entry->failed_restores = 0;
         entry->began_us = clock_steady_us();
         op_start(op, PLAN(build_steps), on_built);
     }
@@ -302,7 +302,7 @@ void template_acquire(struct templates *templates, struct template_use *use,
     }
 }
 
-void template_release(struct template_use *use, bool suspect)
+void template_release(struct template_use *use, const struct error *failure)
 {
     struct template_entry *entry = take_ptr(use->entry);
     struct error why;
@@ -312,9 +312,12 @@ void template_release(struct template_use *use, bool suspect)
     list_remove(&use->node);
     rpc_value_free(take_ptr(use->logs));
     use->waiter = NULL;
-    if (use->folder) {
-        entry->ready &= !suspect;
-        entry->failed_restores = suspect ? entry->failed_restores + 1 : 0;
+    if (use->folder && !failure)
+        entry->failed_restores = 0;
+    /* A full disk or a slow host is no reason to throw away what may not be rebuilt. */
+    if (use->folder && failure) {
+        entry->ready = false;
+        entry->failed_restores += failure->code == HUTCH_ERR_SANDBOX_FAILED;
     }
     if (entry->machine && !is_awaited(entry)) {
         (void)error_set(&why, HUTCH_ERR_CANCELLED, "nobody is waiting for the template");

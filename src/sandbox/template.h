@@ -50,7 +50,7 @@ void template_acquire(struct templates *templates, struct template_use *use,
                       const struct image *image, struct vmm_size size, struct op *op);
 
 /*
- * Lets go, or stops waiting; a build that nobody waits for is given up. With `suspect`, the
+ * Lets go, or stops waiting; a build that nobody waits for is given up. After a `failure`, the
  * template is checked again before its next use. Harmless at any time.
  */
-void template_release(struct template_use *use, bool suspect);
+void template_release(struct template_use *use, const struct error *failure);
