@@ -1,7 +1,7 @@
 /*
  * The child borrows the agent's memory until it has become the program, as after vfork(). No page
  * table is copied, and the child reports a failure by simply filling in the caller's error. But the
- * agent does the waiting itself: other processes can stop or freeze the child, and the kernel's own
+ * agent does the waiting itself: other processes can stop the child, and the kernel's own
  * wait would then hold PID 1 for ever.
  *
  * It moves itself into its cgroup, where clone3() could have started it there, because a move is
@@ -19,6 +19,7 @@
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
+#include <sys/wait.h>
 
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define CHILD_STACK_SIZE (64 * KiB)
@@ -160,8 +161,13 @@ static int await_exec(pid_t pid, int pipe_end, struct error *err)
 
     /* The child shares errno with us, so no handler may run, and nothing here may fail. */
     sigfillset(&all);
-    while (ppoll(&(struct pollfd){pipe_end, POLLIN}, 1, &interval, &all) <= 0)
-        kill(pid, ++nudges < NUDGES_MAX ? SIGCONT : SIGKILL);
+    while (ppoll(&(struct pollfd){pipe_end, POLLIN}, 1, &interval, &all) <= 0) {
+        siginfo_t stopped = {0};
+
+        waitid(P_PID, (id_t)pid, &stopped, WSTOPPED | WNOHANG);
+        if (stopped.si_pid)
+            kill(pid, ++nudges < NUDGES_MAX ? SIGCONT : SIGKILL);
+    }
     if (nudges < NUDGES_MAX)
         return 0;
     return error_set(err, HUTCH_ERR_BUSY,
