@@ -92,7 +92,7 @@ def compare_creates(hutch: Connection, scratch: Path, rounds: int) -> Iterator[R
     (template,) = state.glob("templates/*")
     image = scratch / "image"
     os.link(machine / "root/image", image)
-    vmm_pid = int((machine / "cgroups/0/cgroup.procs").read_text())
+    vmm_pid = int((machine / "cgroups/0/cgroup.procs").read_text().split()[0])
     bare = BareQemu(scratch / "bare", vmm_pid, template, image)
     hutch.call("sandbox.destroy", sandbox=specimen["id"])
 

@@ -15,6 +15,7 @@
 #define LINKS "cgroups"
 #define DAEMON_LEAF "hutchd"
 #define CPU_PERIOD_US 100000
+#define PF_KTHREAD 0x00200000
 #define REMOVE_TRIES 1000
 #define REMOVE_PAUSE_US 10000
 
@@ -201,12 +202,32 @@ int cgroup_join(const char *folder, struct error *err)
     return fs_each(links, join_one, links, err);
 }
 
+/* By the flags in its `stat`, which come seventh after a name that may hold anything. */
+static bool is_kernel_thread(pid_t pid)
+{
+    auto_buf struct buf stat = {0};
+    const char *field;
+
+    fs_read(fs_path("/proc/%d/stat", pid), 4 * KiB, &stat, &(struct error){0});
+    field = strrchr(buf_text(&stat), ')');
+    for (int i = 0; field && i < 7; i++)
+        field = strchr(field + 1, ' ');
+    return field && strtoul(field, NULL, 10) & PF_KTHREAD;
+}
+
+/* On older kernels, KVM puts a kernel thread of its own in the VMM's group. */
 static pid_t first_member(const char *group)
 {
     auto_buf struct buf members = {0};
 
     fs_read(fs_path("%s/cgroup.procs", group), 64 * KiB, &members, &(struct error){0});
-    return (pid_t)strtol(buf_text(&members), NULL, 10);
+    for (char *rest = buf_text(&members), *line; (line = strsep(&rest, "\n"));) {
+        pid_t pid = (pid_t)strtol(line, NULL, 10);
+
+        if (pid > 0 && !is_kernel_thread(pid))
+            return pid;
+    }
+    return 0;
 }
 
 /* Looks twice, so that a process number that was reused in between is not mistaken for ours. */

@@ -16,7 +16,7 @@ static const struct {
 } faults[] = {
     {RELEASE(1, 15, 0), "it corrupts the snapshots of guests that have over 3 GiB of memory"},
     {RELEASE(1, 16, 0), "its vsock connections can break just after a restore"},
-    {RELEASE(1, 16, 2), "its vsock connections hang after a pause and a resume"},
+    {RELEASE(1, 17, 0), "its vsock connections hang after a pause and a resume"},
 };
 
 /* With no folder, looks in PATH. */

@@ -7,6 +7,7 @@
 #include "base/text.h"
 
 #include <stdio.h>
+#include <sys/utsname.h>
 
 #define CLOCK_SAMPLE_US 20000
 
@@ -27,6 +28,7 @@ static char *describe_cpu(void)
     auto_buf struct buf description = {0};
     auto_free char *line = NULL;
     size_t capacity = 0;
+    struct utsname kernel;
 
     /* A blank line ends the first processor. */
     while (info && getline(&line, &capacity, info) > 1) {
@@ -37,6 +39,9 @@ static char *describe_cpu(void)
     }
     if (info)
         fclose(info);
+    /* What KVM shows a guest of the CPU changes with the host's kernel. */
+    if (uname(&kernel) == 0)
+        buf_printf(&description, "kernel: %s\n", kernel.release);
     text_repair(buf_text(&description));
     return mem_strdup(buf_text(&description));
 }
@@ -125,7 +130,9 @@ int vmm_host_select(struct vmm_host *host, const char *backend, enum hutch_isola
     host->backend = vmm_backend_find(backend);
     host->name = host->backend->name;
     host->isolation = isolation;
+    if (host->backend->discover(host, err) < 0)
+        return -1;
     if (isolation == HUTCH_ISOLATION_HARDWARE && access("/dev/kvm", R_OK | W_OK) < 0)
         return error_sys(err, "cannot use /dev/kvm");
-    return host->backend->discover(host, err);
+    return 0;
 }

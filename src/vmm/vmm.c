@@ -60,15 +60,16 @@ static int open_logs(struct vmm *vmm, struct error *err)
 int vmm_adopt(struct vmm *vmm, struct vmm_host *host, const char *id, const char *backend,
               struct error *err)
 {
-    struct stat disk;
+    struct stat console;
 
     init(vmm, host, id);
     vmm->backend = vmm_backend_find(backend);
     if (!vmm->backend)
         return error_set(err, HUTCH_ERR_INVALID_STATE, "the back end '%s' is not known", backend);
-    if (lstat(vmm_disk_path(vmm), &disk) < 0)
-        return error_sys(err, "its disk is gone");
-    vmm->uid = disk.st_uid;
+    /* Not from a file in the jail, whose names the VMM may once have controlled. */
+    if (lstat(vmm_path(vmm, "console"), &console) < 0)
+        return error_sys(err, "its folder is gone");
+    vmm->uid = console.st_uid;
     uids_retake(&host->uids, vmm->uid);
     if (open_logs(vmm, err) < 0)
         return -1;

@@ -8,9 +8,11 @@ import os
 import re
 import secrets
 import shutil
+import socket
 import struct
 import subprocess
-from contextlib import suppress
+import threading
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -55,6 +57,24 @@ def canaries_in_memory_of(pid):
     return {canary.decode() for canary in found}
 
 
+@contextmanager
+def answering(path, text):
+    def answer():
+        with listener.accept()[0] as connection:
+            connection.sendall(text.encode())
+
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.settimeout(PATIENCE)
+        listener.bind(path)
+        os.chmod(path, 0o666)
+        listener.listen()
+        thread = threading.Thread(target=answer)
+        thread.start()
+        yield
+        thread.join()
+    os.unlink(path)
+
+
 def test_root_in_a_guest_finds_no_canary_but_its_own(new_daemon):
     daemon = new_daemon()
     for folder in (daemon.folder, daemon.state, daemon.state / "images"):
@@ -82,6 +102,10 @@ def test_root_in_a_guest_finds_no_canary_but_its_own(new_daemon):
     }
 
     assert search("vsock", CID_HOST, 0, LAST_PORT) == []
+    # Where vsock reaches the host at all, it ends at sockets in the guest's own jail.
+    if (door := daemon.machine_of(box) / "root/link.sock").exists():
+        with answering(f"{door}_{SERVED_PORT}", planted := new_canary()):
+            assert planted in search("vsock", CID_HOST, SERVED_PORT, SERVED_PORT)
     for tenant in (guest, neighbour):
         # Guests have the same CID, if they have one, and it leads nowhere but home.
         heard = tenant.search("vsock", CID_LOCAL, SERVED_PORT, AGENT_PORT)

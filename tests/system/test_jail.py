@@ -43,7 +43,7 @@ def test_it_has_its_own_user_no_capability_and_a_seccomp_filter(daemon, client, 
 
 @pytest.mark.lab
 def test_it_has_its_own_namespaces_and_no_network(daemon, vmm):
-    for name in ("mnt", "pid", "net", "ipc", "uts"):
+    for name in ("mnt", "pid", "net", "ipc", "uts", "cgroup"):
         assert (vmm / "ns" / name).readlink() != Path("/proc/self/ns", name).readlink(), name
     devices = (vmm / "net/dev").read_text().splitlines()[2:]
     assert "eth0:" not in [line.split()[0] for line in devices]

@@ -123,7 +123,9 @@ class Daemon:
 
     @staticmethod
     def pid_in(machine):
-        (pid,) = (machine / "cgroups/0/cgroup.procs").read_text().split()
+        members = (machine / "cgroups/0/cgroup.procs").read_text().split()
+        # On older kernels, a kernel thread of KVM's is there too.
+        (pid,) = (pid for pid in members if Path(f"/proc/{pid}/cmdline").read_bytes())
         return int(pid)
 
     def descriptors(self):
