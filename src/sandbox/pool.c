@@ -154,7 +154,8 @@ static void on_filled(struct op *op, const struct error *err)
 
     pools_review(&spare->host->pools);
     template_release(&spare->template_use, pool ? err : NULL);
-    if (!err) {
+    /* One that has left its pool was cancelled for that reason. */
+    if (pool && !err) {
         pool->info.ready++;
         set_problem(pool, NULL);
         return;
