@@ -13,7 +13,9 @@ EXTRA_DIST = LICENSE README.md bootstrap pyproject.toml
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/src -Igenerated $(FORTIFY) \
 	-DSBINDIR='"$(sbindir)"' -DPKGLIBEXECDIR='"$(pkglibexecdir)"' \
 	$(MSGPACK_CFLAGS) $(XXHASH_CFLAGS) $(SQLITE_CFLAGS) $(CRYPTO_CFLAGS) $(JANSSON_CFLAGS) \
-	$(INIH_CFLAGS) $(SECCOMP_CFLAGS) $(ARCHIVE_CFLAGS) $(CURL_CFLAGS) $(CMOCKA_CFLAGS)
+	$(INIH_CFLAGS) $(SECCOMP_CFLAGS) $(ARCHIVE_CFLAGS) $(CURL_CFLAGS) $(CMOCKA_CFLAGS) \
+	$(SSL_CFLAGS) $(BPF_CFLAGS) $(MNL_CFLAGS) $(NFTNL_CFLAGS) $(CARES_CFLAGS) $(NGHTTP2_CFLAGS) \
+	$(IDN2_CFLAGS)
 
 # libev's watcher macros pun types, hence -fno-strict-aliasing.
 COMMON_CFLAGS = -std=gnu11 -pthread -fno-strict-aliasing -fstack-protector-strong \
@@ -28,7 +30,10 @@ include src/base/local.mk
 include src/rpc/local.mk
 include src/image/local.mk
 include src/store/local.mk
+include src/policy/local.mk
+include src/net/local.mk
 include src/vmm/local.mk
+include src/gate/local.mk
 include src/sandbox/local.mk
 include src/daemon/local.mk
 include src/agent/local.mk

@@ -22,12 +22,11 @@ def main() -> None:
         "clients/c/calls.c": c_client.source(schema),
         "rpc/schema.h": c_tables.header(schema),
         "rpc/schema.c": c_tables.source(schema),
-        "daemon/routes.h": c_routes.header(schema, "daemon"),
-        "daemon/routes.c": c_routes.source(schema, "daemon"),
-        "agent/routes.h": c_routes.header(schema, "agent"),
-        "agent/routes.c": c_routes.source(schema, "agent"),
         "api.md": reference.markdown(schema),
     }
+    for server in c_routes.SERVERS:
+        outputs[f"{server}/routes.h"] = c_routes.header(schema, server)
+        outputs[f"{server}/routes.c"] = c_routes.source(schema, server)
     for name, text in outputs.items():
         path = Path(sys.argv[1], name)
         path.parent.mkdir(parents=True, exist_ok=True)

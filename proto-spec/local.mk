@@ -1,5 +1,6 @@
 schema_sources = \
-	proto-spec/agent.toml proto-spec/daemon.toml proto-spec/guest.toml \
+	proto-spec/agent.toml proto-spec/daemon.toml proto-spec/gate.toml proto-spec/guest.toml \
+	proto-spec/network.toml \
 	proto-spec/sandbox.toml proto-spec/stored.toml proto-spec/wire.toml \
 	proto-spec/generate.py proto-spec/generator/__init__.py proto-spec/generator/model.py \
 	proto-spec/generator/c_client.py proto-spec/generator/c_routes.py \
@@ -10,7 +11,11 @@ generated = \
 	generated/hutch/codes.h generated/hutch/types.h generated/hutch/calls.h \
 	generated/clients/c/calls.c generated/rpc/schema.h generated/rpc/schema.c \
 	generated/daemon/routes.h generated/daemon/routes.c \
-	generated/agent/routes.h generated/agent/routes.c generated/api.md
+	generated/agent/routes.h generated/agent/routes.c \
+	generated/egress/routes.h generated/egress/routes.c \
+	generated/gate/routes.h generated/gate/routes.c \
+	generated/nursery/routes.h generated/nursery/routes.c \
+	generated/resolver/routes.h generated/resolver/routes.c generated/api.md
 
 $(generated) &: $(schema_sources)
 	$(AM_V_GEN)$(PYTHON) -B $(srcdir)/proto-spec/generate.py generated

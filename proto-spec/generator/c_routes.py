@@ -1,16 +1,24 @@
-"""Dispatch tables for the daemon and the agent. A handler that is missing fails the link."""
+"""Dispatch tables for each program that serves. A handler that is missing fails the link."""
 
 import json
 
 from .c_types import comment, join, tag
 from .model import Method, Schema
 
+SERVERS = ("daemon", "agent", "egress", "gate", "nursery", "resolver")
+
 
 def served(schema: Schema, server: str) -> list[Method]:
     calls = [method for method in schema.methods if method.result]
     if server == "daemon":
         return [method for method in calls if method.audience == "public"]
-    return [method for method in calls if method.audience == "agent" or method.guest or method.both]
+    if server == "agent":
+        return [m for m in calls if m.audience == "agent" or m.guest or m.both]
+    return [m for m in calls if m.audience == "inner" and m.name.startswith(f"{server}.")]
+
+
+def handler(method: Method, server: str) -> str:
+    return f"{'on' if method.audience == 'inner' else server}_{method.ident}"
 
 
 def relayed(method: Method, server: str) -> bool:
@@ -24,7 +32,7 @@ def header(schema: Schema, server: str) -> str:
             params = f"const struct {tag(schema, method.params)} *params"
             lines += [
                 comment(method.doc),
-                f"void {server}_{method.ident}(struct rpc_call *call, {params});\n",
+                f"void {handler(method, server)}(struct rpc_call *call, {params});\n",
             ]
     if server == "daemon":
         lines += [
@@ -41,7 +49,7 @@ def thunk(schema: Schema, method: Method, server: str) -> str:
         sandbox = f"((const struct {tag(schema, method.params)} *)params)->sandbox"
         body = f"daemon_relay(call, {sandbox}, params);"
     else:
-        body = f"{server}_{method.ident}(call, params);"
+        body = f"{handler(method, server)}(call, params);"
     opening = f"static void serve_{method.ident}(struct rpc_call *call, const void *params)"
     return f"{opening}\n{{\n    {body}\n}}\n"
 

@@ -12,5 +12,16 @@
 #define GUEST_SERIAL_NAME "hutch.link"
 #define GUEST_VSOCK_PORT 1024
 
+/*
+ * Every guest has the same network, so a clone needs no set-up. The addresses are from the block
+ * that RFC 7335 keeps for just that. Both ends of the wire have this MAC, and neither uses ARP.
+ */
+#define GUEST_ADDRESS 0xc0000002 /* 192.0.0.2 */
+#define GUEST_GATEWAY 0xc0000001 /* 192.0.0.1, which is also its resolver */
+#define GUEST_PREFIX_BITS 30
+#define GUEST_MAC "\x02\x68\x75\x74\x63\x68"
+#define GUEST_MAC_TEXT "02:68:75:74:63:68"
+#define GUEST_MTU 1500
+
 /* For every guest. A panic ends the VMM, as a reboot does. */
 #define GUEST_KERNEL_ARGS "quiet panic=-1"

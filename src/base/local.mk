@@ -1,6 +1,7 @@
 noinst_LIBRARIES += libbase.a
 libbase_a_SOURCES = \
 	src/base/arch.h \
+	src/base/bucket.h \
 	src/base/buf.c src/base/buf.h \
 	src/base/clock.h \
 	src/base/error.c src/base/error.h \
@@ -12,10 +13,12 @@ libbase_a_SOURCES = \
 	src/base/mem.c src/base/mem.h \
 	src/base/op.c src/base/op.h \
 	src/base/paths.h \
+	src/base/privilege.c src/base/privilege.h \
 	src/base/random.c src/base/random.h \
 	src/base/scope.h \
 	src/base/sock.c src/base/sock.h \
 	src/base/spawn.c src/base/spawn.h \
+	src/base/syscalls.c src/base/syscalls.h \
 	src/base/text.c src/base/text.h \
 	src/base/thread.h \
 	src/base/units.c src/base/units.h \

@@ -2,11 +2,11 @@
 #include "vmm/jail.h"
 
 #include "base/fs.h"
+#include "base/privilege.h"
 #include "base/text.h"
 #include "base/units.h"
 #include "vmm/cgroup.h"
 
-#include <grp.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sched.h>
@@ -67,19 +67,6 @@ static int enter_root(const char *root, struct error *err)
     return 0;
 }
 
-static int drop_privileges(uid_t uid, struct error *err)
-{
-    for (int capability = 0; prctl(PR_CAPBSET_READ, capability, 0, 0, 0) >= 0; capability++) {
-        if (prctl(PR_CAPBSET_DROP, capability, 0, 0, 0) < 0)
-            return error_sys(err, "cannot drop capabilities");
-    }
-    if (prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0) < 0 || setgroups(0, NULL) < 0 ||
-        setresgid(uid, uid, uid) < 0 || setresuid(uid, uid, uid) < 0 ||
-        prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
-        return error_sys(err, "cannot become user %u", uid);
-    return 0;
-}
-
 static int filter_system_calls(struct error *err)
 {
     static struct sock_filter code[BPF_MAXINSNS];
@@ -97,7 +84,7 @@ static int confine(const char *folder, const char *user, struct error *err)
     uint64_t uid;
 
     if (units_count(user, 1, UINT32_MAX - 1, &uid, err) < 0 ||
-        enter_root(fs_path("%s/root", folder), err) < 0 || drop_privileges((uid_t)uid, err) < 0)
+        enter_root(fs_path("%s/root", folder), err) < 0 || privilege_drop((uid_t)uid, err) < 0)
         return -1;
     return filter_system_calls(err);
 }

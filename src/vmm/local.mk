@@ -15,7 +15,7 @@ libvmm_a_SOURCES = \
 	src/vmm/uids.c src/vmm/uids.h \
 	src/vmm/vmm.c src/vmm/vmm.h
 
-vmm_libs = libvmm.a $(JANSSON_LIBS) $(SECCOMP_LIBS)
+vmm_libs = libvmm.a libbase.a $(JANSSON_LIBS) $(SECCOMP_LIBS)
 
 if LLHTTP_SOURCE
 noinst_LIBRARIES += libllhttp.a

@@ -1,28 +1,15 @@
 #include "vmm/qemu_filter.h"
 
 #include "base/fs.h"
+#include "base/syscalls.h"
 
 #include <fcntl.h>
 #include <linux/kvm.h>
 #include <pthread.h>
 #include <sched.h>
-#include <seccomp.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
-
-#define ALLOW(name)                                                                                \
-    {                                                                                              \
-        SCMP_SYS(name), SCMP_ACT_ALLOW                                                             \
-    }
-#define WHEN(name, action, index, mask, value)                                                     \
-    {                                                                                              \
-        SCMP_SYS(name), action, 1,                                                                 \
-        {                                                                                          \
-            index, SCMP_CMP_MASKED_EQ, mask, value                                                 \
-        }                                                                                          \
-    }
-#define ALLOW_WHEN(name, index, mask, value) WHEN(name, SCMP_ACT_ALLOW, index, mask, value)
 
 #define NAMESPACE_FLAGS                                                                            \
     (CLONE_NEWNS | CLONE_NEWCGROUP | CLONE_NEWUTS | CLONE_NEWIPC | CLONE_NEWUSER | CLONE_NEWPID |  \
@@ -32,12 +19,7 @@
  * Whatever is not here fails with ENOSYS, which libraries take as a cue to fall back. There is no
  * way to make a socket, a process or a namespace, or to change a file's name, owner or mode.
  */
-static const struct rule {
-    int call;
-    uint32_t action;
-    unsigned condition_count;
-    struct scmp_arg_cmp condition;
-} rules[] = {
+static const struct syscall_rule rules[] = {
     /* clang-format off */
     /* Starting. QEMU's own filter then takes execve away. */
     ALLOW(execve), ALLOW(seccomp), ALLOW(arch_prctl), ALLOW(set_tid_address), ALLOW(uname),
@@ -90,20 +72,17 @@ static struct {
     int fd;
 } compiled = {PTHREAD_MUTEX_INITIALIZER, -1};
 
-/* Returns a descriptor, or a negative error number as libseccomp does. */
-static int compile(void)
+static int compile(struct error *err)
 {
     auto_close int fd = memfd_create("seccomp", MFD_CLOEXEC);
-    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
-    int result = fd < 0 || !filter ? -ENOMEM : 0;
+    auto_buf struct buf code = {0};
 
-    for (const struct rule *rule = rules; result == 0 && rule < rules + ARRAY_SIZE(rules); rule++)
-        result = seccomp_rule_add_array(filter, rule->action, rule->call, rule->condition_count,
-                                        &rule->condition);
-    if (result == 0)
-        result = seccomp_export_bpf(filter, fd);
-    seccomp_release(filter);
-    return result < 0 ? result : take_fd(&fd);
+    if (fd < 0)
+        return error_sys(err, "cannot make the seccomp filter");
+    if (syscalls_compile(rules, ARRAY_SIZE(rules), &code, err) < 0 ||
+        fs_write_all(fd, code.data, code.size, err) < 0)
+        return -1;
+    return take_fd(&fd);
 }
 
 int qemu_filter_open(struct error *err)
@@ -112,12 +91,11 @@ int qemu_filter_open(struct error *err)
 
     pthread_mutex_lock(&compiled.lock);
     if (compiled.fd < 0)
-        compiled.fd = compile();
+        compiled.fd = compile(err);
     fd = compiled.fd;
     pthread_mutex_unlock(&compiled.lock);
 
-    errno = fd < 0 ? -fd : 0;
-    if (fd < 0 || (fd = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0)
+    if (fd >= 0 && (fd = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0)
         return error_sys(err, "cannot make the seccomp filter");
     return fd;
 }

@@ -1,0 +1,32 @@
+/* What every part of a gate shares. A process is one gate, for one sandbox. */
+#pragma once
+
+#include "policy/policy.h"
+#include "rpc/channel.h"
+
+struct gate {
+    struct ev_loop *loop;
+    struct channel daemon;
+    struct policy *policy; /* keep nothing from it past the current callback */
+};
+
+extern struct gate gate;
+
+/* One of the guest's TCP connections, whatever becomes of it. */
+struct flow {
+    uint32_t address; /* where the guest has connected to; in the host's order */
+    uint16_t port;
+    struct hutch_strings names; /* what it was given that address for */
+
+    /* Runs when the rules have changed. It must end, there and then, what they no longer allow. */
+    void (*on_review)(struct flow *flow);
+    void *owner;
+};
+
+bool flow_has_name(const struct flow *flow, const char *name);
+
+/* Frees it, and makes room for another. Its connections are the owner's to close. */
+void flow_end(struct flow *flow);
+
+/* Tells the daemon of a refusal. Long texts are cut, and a flood is only counted. */
+void gate_report_denial(struct inner_egress_denied_params denial);

@@ -1,0 +1,37 @@
+/* One rule of a policy. docs/network.md has the grammar. */
+#pragma once
+
+#include "policy/address.h"
+#include "policy/name.h"
+
+enum rule_kind {
+    RULE_WEB,     /* NAME[:PORT], or [METHOD,...] http[s]://NAME[:PORT][/PREFIX] */
+    RULE_TLS,     /* tls://NAME[:PORT] */
+    RULE_TCP,     /* tcp://NAME:PORT */
+    RULE_ADDRESS, /* [tcp://]RANGE[:PORT] */
+    RULE_UDP,     /* udp://RANGE:PORT */
+    RULE_PUBLIC,  /* public */
+};
+
+enum rule_scheme { RULE_ANY_SCHEME, RULE_HTTP, RULE_HTTPS };
+
+struct rule {
+    char *text; /* canonical: it parses to the same rule */
+    enum rule_kind kind;
+    bool deny;
+    /* 0 is every port, except that a bare name in an allow rule has 80 and 443. */
+    uint16_t port;
+
+    char *pattern; /* for the first three kinds; see name_matches() */
+    enum rule_scheme scheme;
+    char *prefix;  /* normalised; NULL for every path */
+    char *methods; /* with commas between them; NULL for all */
+
+    struct range range; /* for the last three kinds; IPv4 */
+};
+
+/* The error names the rule. */
+int rule_parse(struct rule *rule, const char *text, bool deny, struct error *err);
+void rule_fini(struct rule *rule);
+
+bool rule_covers_port(const struct rule *rule, uint16_t port);

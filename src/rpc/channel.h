@@ -1,0 +1,36 @@
+/*
+ * A peer on a Unix socket between two of our own processes. Either may serve the other, and
+ * descriptors can travel beside the frames: they queue in order, and arrive no later than the frame
+ * that was written after them.
+ */
+#pragma once
+
+#include "rpc/peer.h"
+
+#include <ev.h>
+
+struct channel {
+    /* The other side has gone, or broken the protocol. It must lead to channel_close(). */
+    void (*on_lost)(struct channel *channel, const struct error *err);
+    bool takes_fds; /* or else the kernel discards them: leave it off for a side that is hostile */
+
+    struct rpc_peer peer;
+    struct ev_loop *loop;
+    int fd;
+    ev_io readable, writable;
+    struct buf fds_in, fds_out;
+};
+
+/* Takes `fd`, which must be non-blocking. Set the two members above after this. */
+void channel_open(struct channel *channel, struct ev_loop *loop, int fd,
+                  const struct rpc_service *service);
+
+/* Not from inside one of the peer's callbacks. Closing twice is harmless. */
+void channel_close(struct channel *channel, const struct error *why);
+
+/* Takes `fd`. Call it just before writing the frame that it belongs to. */
+void channel_give_fd(struct channel *channel, int fd);
+
+/* The oldest descriptor that has arrived, or -1. Take each that a frame comes with, wanted or not.
+ */
+int channel_take_fd(struct channel *channel);
