@@ -6,7 +6,7 @@
 
 #include <assert.h>
 
-#define DETAILS_MAX 8
+#define DETAILS_MAX 16
 
 static void keep(void *arg, void *value)
 {
