@@ -1,5 +1,6 @@
 """Fixtures. Every test that uses a daemon ends with a check that it has leaked nothing."""
 
+import functools
 import os
 
 import pytest
@@ -7,6 +8,8 @@ import pytest
 from harness.backends import BACKENDS, FIRECRACKER, FIRECRACKER_DIR, QEMU
 from harness.daemon import Daemon
 from harness.env import BUILD, PREPARED, wait_until
+from harness.guest import Guest
+from harness.internet import Internet
 
 
 def pytest_configure(config):
@@ -112,3 +115,69 @@ def box(client):
 def on_kvm(client):
     if client.call("daemon.info")["isolation"] != "hardware":
         pytest.skip("KVM does not work here")
+
+
+@pytest.fixture(scope="session")
+def shared_internet():
+    internet = Internet()
+    try:
+        yield internet.start()
+    finally:
+        internet.close()
+
+
+@pytest.fixture
+def internet(shared_internet):
+    """The test hosts, which have seen nothing yet."""
+    shared_internet.forget()
+    return shared_internet
+
+
+@pytest.fixture(scope="session")
+def online_daemon(shared_daemon, shared_internet):
+    """A daemon that can reach the test hosts. It has built Debian's template."""
+    daemon = Daemon(shared_daemon.state, shared_daemon.backend)
+    try:
+        shared_internet.start_daemon(daemon).connect().create(image="debian").destroy()
+        yield daemon
+    finally:
+        daemon.finish()
+
+
+@pytest.fixture
+def new_online_daemon(request, online_daemon):
+    """Makes daemons for `internet.start_daemon`."""
+
+    def make():
+        daemon = Daemon(online_daemon.state, online_daemon.backend)
+        request.addfinalizer(daemon.finish)
+        return daemon
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def shared_guests(online_daemon, shared_internet):
+    return functools.cache(lambda _role: Guest(online_daemon, shared_internet))
+
+
+def lend(guest):
+    log_start = len(guest.daemon.log())
+    guest.reset()
+    yield guest
+    print(guest.daemon.log()[log_start:][-6000:], *guest.events()[-40:], sep="\n")
+    guest.reset()
+    left = guest.traffic()
+    assert (left["flows"], left["pins"]) == (0, 0)
+
+
+@pytest.fixture
+def guest(shared_guests, internet):
+    """A Debian sandbox of `online_daemon`, with no rules. Tests share it, to save time."""
+    yield from lend(shared_guests("guest"))
+
+
+@pytest.fixture
+def neighbour(shared_guests, internet):
+    """Another."""
+    yield from lend(shared_guests("neighbour"))
