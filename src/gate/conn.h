@@ -10,6 +10,9 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
+/* A write takes all that it is given, up to this much, or nothing. Larger calls are cheaper. */
+#define CONN_WRITE_MAX ((size_t)64 * 1024)
+
 struct conn;
 
 typedef void conn_ready_fn(void *owner);

@@ -8,6 +8,10 @@ struct gate {
     struct ev_loop *loop;
     struct channel daemon;
     struct policy *policy; /* keep nothing from it past the current callback */
+
+    int epoll_fd; /* the loop's */
+    uint32_t guest_address, flows_max;
+    uint64_t bytes_per_s;
 };
 
 extern struct gate gate;
@@ -30,3 +34,6 @@ void flow_end(struct flow *flow);
 
 /* Tells the daemon of a refusal. Long texts are cut, and a flood is only counted. */
 void gate_report_denial(struct inner_egress_denied_params denial);
+
+/* Closes a socket that the daemon has dialled, and tells it so. Stop its watchers first. */
+void gate_hang_up(int fd, struct inner_egress_hang_up_params params);
