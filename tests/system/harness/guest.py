@@ -145,11 +145,11 @@ class Guest(Sandbox):
         wanted = {key: str(value) for key, value in wanted.items()}
         return [details for details in found if wanted.items() <= details.items()]
 
-    def socket(self, family=socket.AF_INET, kind=socket.SOCK_STREAM, protocol=0):
+    def open(self, family=socket.AF_INET, kind=socket.SOCK_STREAM, protocol=0):
         return GuestSocket(self, self.ask("new", family, kind, protocol))
 
     def connect(self, host, port, kind=socket.SOCK_STREAM):
-        connection = self.socket(kind=kind)
+        connection = self.open(kind=kind)
         connection.connect((host, port))
         return connection
 
