@@ -1,14 +1,12 @@
 #include "agent/boot.h"
 
+#include "agent/network.h"
 #include "agent/rootfs.h"
 #include "base/fs.h"
 #include "base/guest.h"
 
 #include <fcntl.h>
-#include <net/if.h>
-#include <sys/ioctl.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
@@ -62,16 +60,6 @@ static int load_module(void *arg, const char *name, struct error *err)
     return 0;
 }
 
-static int raise_loopback(struct error *err)
-{
-    auto_close int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    struct ifreq request = {.ifr_name = "lo", .ifr_flags = IFF_UP};
-
-    if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &request) < 0)
-        return error_sys(err, "cannot bring up the loopback interface");
-    return 0;
-}
-
 /* The kernel's own limits scale with memory, and are tight in a small guest. */
 static int raise_limits(struct error *err)
 {
@@ -86,7 +74,7 @@ int boot(struct error *err)
     umask(022);
     if (rootfs_mount_devices(err) < 0 || open_stdio(err) < 0 ||
         fs_each("/" GUEST_MODULES, load_module, NULL, err) < 0 || rootfs_switch(err) < 0 ||
-        rootfs_furnish(err) < 0 || raise_loopback(err) < 0)
+        rootfs_furnish(err) < 0 || network_raise(err) < 0)
         return -1;
     return raise_limits(err);
 }

@@ -10,6 +10,7 @@
 #include "agent/launch.h"
 
 #include "agent/sandbox.h"
+#include "agent/trust.h"
 #include "agent/user.h"
 #include "base/mem.h"
 #include "base/text.h"
@@ -190,6 +191,7 @@ pid_t launch(const struct command *command, const struct cgroup *cgroup, const i
         return -1;
     environment_underlay(&env, command->env);
     environment_underlay(&env, sandbox->env);
+    environment_underlay(&env, trust_variables());
     environment_underlay(&env, (struct hutch_pairs){defaults, ARRAY_SIZE(defaults)});
 
     if (pipe2(ends, O_CLOEXEC) < 0)

@@ -12,6 +12,7 @@ hutch_agent_SOURCES = \
 	src/agent/listener.c src/agent/listener.h \
 	src/agent/main.c \
 	src/agent/memory.c src/agent/memory.h \
+	src/agent/network.c src/agent/network.h \
 	src/agent/pipe.c src/agent/pipe.h \
 	src/agent/process.c src/agent/process.h \
 	src/agent/process_calls.c \
@@ -19,6 +20,7 @@ hutch_agent_SOURCES = \
 	src/agent/rootfs.c src/agent/rootfs.h \
 	src/agent/sandbox.c src/agent/sandbox.h \
 	src/agent/transport.c src/agent/transport.h \
+	src/agent/trust.c src/agent/trust.h \
 	src/agent/user.c src/agent/user.h \
 	src/agent/warm.c \
 	$(agent_ground_sources)

@@ -59,13 +59,21 @@ static const struct {
     {"/dev/stderr", "/proc/self/fd/2"},
 };
 
-/* A folder, or a link to one, stays. Anything else gives way. */
-static int claim_folder(const char *path, struct error *err)
+static int claim_parent(const char *path, struct error *err)
+{
+    int size = (int)(strrchr(path, '/') - path);
+
+    return size > 0 ? rootfs_claim_folder(fs_path("%.*s", size, path), err) : 0;
+}
+
+int rootfs_claim_folder(const char *path, struct error *err)
 {
     struct stat status;
 
     if (stat(path, &status) == 0 && S_ISDIR(status.st_mode))
         return 0;
+    if (claim_parent(path, err) < 0)
+        return -1;
     unlink(path);
     return mkdir(path, 0755) < 0 ? error_sys(err, "cannot make the folder %s", path) : 0;
 }
@@ -74,15 +82,24 @@ int rootfs_claim_file(const char *path, struct error *err)
 {
     int fd;
 
-    if (fs_remove(path, err) < 0)
+    if (claim_parent(path, err) < 0 || fs_remove(path, err) < 0)
         return -1;
     fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
     return fd < 0 ? error_sys(err, "cannot create %s", path) : fd;
 }
 
+int rootfs_put_file(const char *path, const char *text, struct error *err)
+{
+    auto_close int fd = rootfs_claim_file(path, err);
+
+    if (fd < 0)
+        return -1;
+    return fs_write_all(fd, text, strlen(text), err) < 0 ? error_wrap(err, "%s", path) : 0;
+}
+
 static int attach(const char *source, const struct mount *what, struct error *err)
 {
-    if (claim_folder(what->target, err) < 0)
+    if (rootfs_claim_folder(what->target, err) < 0)
         return -1;
     if (mount(source, what->target, what->type, what->flags, what->options) < 0)
         return error_sys(err, "cannot mount %s (%s) on %s", source, what->type, what->target);
@@ -149,7 +166,7 @@ static int make_upper(struct error *err)
 int rootfs_switch(struct error *err)
 {
     if (attach_volume(&image, err) < 0 || attach_volume(&disk, err) < 0 || make_upper(err) < 0 ||
-        claim_folder(DISK "/work", err) < 0 || attach(overlay.type, &overlay, err) < 0 ||
+        rootfs_claim_folder(DISK "/work", err) < 0 || attach(overlay.type, &overlay, err) < 0 ||
         fs_remove("/" GUEST_MODULES, err) < 0 || fs_remove("/" GUEST_INIT, err) < 0)
         return -1;
     if (chdir(ROOT) < 0 || mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0 ||
@@ -172,8 +189,8 @@ int rootfs_furnish(struct error *err)
             return error_sys(err, "cannot make the link %s", links[i].path);
     }
     /* /run is no tmpfs, which would hide the folders that an image's packages made there. */
-    if (claim_folder("/etc", err) < 0 || claim_folder("/run", err) < 0 ||
-        claim_folder("/tmp", err) < 0)
+    if (rootfs_claim_folder("/etc", err) < 0 || rootfs_claim_folder("/run", err) < 0 ||
+        rootfs_claim_folder("/tmp", err) < 0)
         return -1;
     return chmod("/tmp", 01777) < 0 ? error_sys(err, "cannot open /tmp to all users") : 0;
 }

@@ -14,5 +14,11 @@ int rootfs_switch(struct error *err);
 /* Adds what programs expect of a root, whatever the image has in its place. */
 int rootfs_furnish(struct error *err);
 
+/* At an absolute path and above it, a folder or a link to one stays. Anything else gives way. */
+int rootfs_claim_folder(const char *path, struct error *err);
+
 /* Makes an empty file in place of whatever is at `path`. Returns a descriptor to write, or -1. */
 int rootfs_claim_file(const char *path, struct error *err);
+
+/* The same, with contents. */
+int rootfs_put_file(const char *path, const char *text, struct error *err);

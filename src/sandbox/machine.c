@@ -81,8 +81,10 @@ void machine_start(struct machine *machine, const char *image, const char *snaps
     begin(machine, snapshot ? machine_restore_plan : machine_boot_plan, op);
 }
 
-void machine_save(struct machine *machine, const char *snapshot, struct op *op)
+void machine_save(struct machine *machine, const char *snapshot,
+                  const struct agent_guest_trust_params *trust, struct op *op)
 {
+    machine->trust = trust ? rpc_value_copy(&rpc_type_guest_trust_params, trust) : NULL;
     machine->export_to = snapshot;
     begin(machine, machine_save_plan, op);
 }
@@ -202,6 +204,7 @@ void machine_free(struct machine *machine, const struct error *why)
     machine_let_go(machine, why);
     vmm_fini(&machine->vmm);
     rpc_value_free(machine->setup);
+    rpc_value_free(machine->trust);
     free(machine->why);
     free(machine);
 }

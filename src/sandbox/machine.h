@@ -31,6 +31,7 @@ struct machine {
     struct error *why; /* what ended it */
     uint32_t request;
     struct agent_guest_setup_params *setup;
+    struct agent_guest_trust_params *trust;
     const char *export_to;
     struct list turn;
     bool has_turn;
@@ -54,8 +55,12 @@ void machine_free(struct machine *machine, const struct error *why);
 /* Boots it, or restores it if `snapshot` is set. The paths must last until it has ended. */
 void machine_start(struct machine *machine, const char *image, const char *snapshot, struct op *op);
 
-/* Saves one that was booted into a new folder. It is then good for nothing else. */
-void machine_save(struct machine *machine, const char *snapshot, struct op *op);
+/*
+ * Saves one that was booted into a new folder. It is then good for nothing else. First the guest is
+ * made to trust an authority, unless `trust` is NULL; that is copied.
+ */
+void machine_save(struct machine *machine, const char *snapshot,
+                  const struct agent_guest_trust_params *trust, struct op *op);
 
 /* Warms it up and pauses it. */
 void machine_park(struct machine *machine, struct op *op);

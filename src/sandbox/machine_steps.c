@@ -180,6 +180,14 @@ static void forget_greeting(struct op *op)
     machine_of(op)->greeting = false;
 }
 
+static void trust(struct op *op)
+{
+    if (machine_of(op)->trust)
+        ask(op, &rpc_method_guest_trust, machine_of(op)->trust);
+    else
+        op_done(op, NULL);
+}
+
 static void quiesce(struct op *op)
 {
     ask(op, &rpc_method_guest_quiesce, NULL);
@@ -231,6 +239,7 @@ static const struct step restore_steps[] = {
 };
 
 static const struct step save_steps[] = {
+    {"trust",   .run = trust,    .cancel = forget_request, .timeout_ms = AGENT_TIMEOUT_MS},
     {"quiesce", .run = quiesce,  .cancel = forget_request, .timeout_ms = AGENT_TIMEOUT_MS},
     {"hang up", .run = hang_up},
     {"pause",   .run = pause_vm, .cancel = forget_command, .timeout_ms = VMM_TIMEOUT_MS},

@@ -13,7 +13,7 @@
 #include <stdio.h>
 
 /* Raise it when a change to hutch alone makes old templates unusable. */
-#define TEMPLATE_LAYOUT 2
+#define TEMPLATE_LAYOUT 3
 /* Checksums cannot show that a template never worked. */
 #define FAILED_RESTORES_MAX 3
 
@@ -105,7 +105,7 @@ static void boot(struct op *op)
 
 static void save(struct op *op)
 {
-    machine_save(entry_of(op)->machine, entry_of(op)->draft, op);
+    machine_save(entry_of(op)->machine, entry_of(op)->draft, NULL, op);
 }
 
 static void forget_machine(struct op *op)
