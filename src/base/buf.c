@@ -11,10 +11,18 @@
 #define BUF_CAPACITY_MIN 256
 #define BUF_IDLE_MAX (8 * KiB)
 
+static void wipe(const struct buf *buf, void *data, size_t size)
+{
+    if (buf->wipes && data)
+        explicit_bzero(data, size);
+}
+
 void buf_fini(struct buf *buf)
 {
+    /* What came before `data` went as it was consumed. */
+    wipe(buf, buf->data, buf->size);
     free(buf->base);
-    *buf = (struct buf){0};
+    *buf = (struct buf){.wipes = buf->wipes};
 }
 
 uint8_t *buf_reserve(struct buf *buf, size_t size)
@@ -28,12 +36,14 @@ uint8_t *buf_reserve(struct buf *buf, size_t size)
     /* Sliding only when it frees as much as it moves keeps appending linear. */
     if (buf->base && consumed >= buf->size && needed <= buf->capacity) {
         memmove(buf->base, buf->data, buf->size);
+        wipe(buf, buf->data, buf->size);
     } else {
         size_t capacity = MAX(needed + buf->size, BUF_CAPACITY_MIN);
         uint8_t *base = mem_check(malloc(capacity));
 
         if (buf->base)
             memcpy(base, buf->data, buf->size);
+        wipe(buf, buf->data, buf->size);
         free(buf->base);
         buf->base = base;
         buf->capacity = capacity;
@@ -68,6 +78,7 @@ void buf_printf(struct buf *buf, const char *format, ...)
 void buf_consume(struct buf *buf, size_t size)
 {
     assert(size <= buf->size);
+    wipe(buf, buf->data, size);
     buf->size -= size;
     if (buf->size > 0)
         buf->data += size;

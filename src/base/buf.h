@@ -3,6 +3,7 @@
 
 #include "base/scope.h"
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 
@@ -13,6 +14,7 @@ struct buf {
     size_t size;
     uint8_t *base;
     size_t capacity;
+    bool wipes; /* it may hold a secret, so what it lets go of is erased */
 };
 
 /* Releases the memory and leaves an empty, usable buffer. */

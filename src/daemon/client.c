@@ -74,6 +74,7 @@ static void on_readable(struct ev_loop *loop, ev_io *watcher, int events)
 
     if (size > 0) {
         buf_append(&client->peer.in, block, (size_t)size);
+        explicit_bzero(block, (size_t)size);
         if (dispatch(client) && rpc_peer_is_backed_up(&client->peer))
             ev_io_stop(loop, watcher);
     } else if (size == 0 || (errno != EAGAIN && errno != EINTR)) {
@@ -123,6 +124,7 @@ void client_accept(struct server *server, int fd)
     client->server = server;
     client->fd = fd;
     rpc_peer_init(&client->peer, &daemon_service, on_output);
+    client->peer.in.wipes = true; /* for secret.set */
     list_init(&client->ephemeral);
     list_append(&server->clients, &client->node);
     ev_io_init(&client->readable, on_readable, fd, EV_READ);

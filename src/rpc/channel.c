@@ -48,8 +48,10 @@ static ssize_t receive(struct channel *channel)
         errno = EMFILE;
         return -1;
     }
-    if (size > 0)
+    if (size > 0) {
         buf_append(in, block, (size_t)size);
+        explicit_bzero(block, (size_t)size);
+    }
     return size;
 }
 
@@ -128,6 +130,7 @@ void channel_open(struct channel *channel, struct ev_loop *loop, int fd,
 {
     *channel = (struct channel){.loop = loop, .fd = fd};
     rpc_peer_init(&channel->peer, service, on_output);
+    channel->peer.in.wipes = channel->peer.out.wipes = true; /* secrets travel this way */
     ev_io_init(&channel->readable, on_readable, fd, EV_READ);
     ev_io_init(&channel->writable, on_writable, fd, EV_WRITE);
     ev_io_start(loop, &channel->readable);

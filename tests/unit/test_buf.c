@@ -71,9 +71,35 @@ static void a_dead_socket_raises_no_signal(void **state)
     close(ends[1]);
 }
 
+static size_t count_in_memory(const struct buf *buf, uint8_t byte)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < buf->capacity; i++)
+        count += buf->base[i] == byte;
+    return count;
+}
+
+static void one_that_wipes_keeps_no_copy(void **state)
+{
+    auto_buf struct buf buf = {.wipes = true};
+    uint8_t *start = buf_reserve(&buf, 200);
+
+    memset(start, 0, buf.capacity);
+    memset(start, 's', 200);
+    buf.size = 200;
+    buf_consume(&buf, 150);
+    assert_int_equal(count_in_memory(&buf, 's'), 50);
+    assert_ptr_equal(buf_reserve(&buf, buf.capacity - 50), start + 50);
+    assert_int_equal(count_in_memory(&buf, 's'), 50);
+    buf_fini(&buf);
+    assert_true(buf.wipes);
+}
+
 int buf_tests(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(one_that_wipes_keeps_no_copy),
         cmocka_unit_test(it_is_a_queue_whatever_the_sizes),
         cmocka_unit_test(it_holds_text),
         cmocka_unit_test(a_large_one_gives_its_memory_back),
