@@ -4,6 +4,8 @@
 #include "policy/address.h"
 #include "policy/name.h"
 
+#define RULE_TEXT_MAX 1024
+
 enum rule_kind {
     RULE_WEB,     /* NAME[:PORT], or [METHOD,...] http[s]://NAME[:PORT][/PREFIX] */
     RULE_TLS,     /* tls://NAME[:PORT] */
@@ -35,3 +37,25 @@ int rule_parse(struct rule *rule, const char *text, bool deny, struct error *err
 void rule_fini(struct rule *rule);
 
 bool rule_covers_port(const struct rule *rule, uint16_t port);
+
+static inline bool rule_is_for_names(const struct rule *rule)
+{
+    return rule->pattern != NULL;
+}
+
+/* Whether it singles out some of a host's requests, by path or by method. */
+static inline bool rule_is_selective(const struct rule *rule)
+{
+    return rule->prefix || rule->methods;
+}
+
+/* The ports that a rule for names lets through, or has inspected. Returns how many there are. */
+size_t rule_own_ports(const struct rule *rule, uint16_t ports[2]);
+
+/* Whether a deny rule leaves no connection to this port of the names that `pattern` matches. */
+bool rule_closes(const struct rule *rule, const char *pattern, uint16_t port);
+
+bool rule_covers_method(const struct rule *rule, const char *method);
+
+/* For the last three kinds. */
+bool rule_covers_protocol(const struct rule *rule, bool udp);
