@@ -181,33 +181,39 @@ static bool covers_all_but_path(const struct rule *rule, const struct policy_req
            rule_covers_method(rule, request->method);
 }
 
-struct verdict policy_request(const struct policy *policy, const struct policy_request *request)
+/* The verdict of the first rule for requests that has one. Those that deny come first. */
+static struct verdict match_request(const struct policy *policy,
+                                    const struct policy_request *request)
 {
     static const char ambiguous[] = "servers disagree on what its path names";
-    struct verdict connection = policy_connect(policy, request->name, request->port);
-    const char *reason = "no rule allows that scheme, method and path";
-    auto_free char *path = NULL;
+    struct verdict otherwise = refused("no rule allows that scheme, method and path");
+    auto_free char *path = path_normalize(request->target);
 
-    if (!verdict_allows(connection))
-        return connection;
     each_rule (rule, policy) {
         if (!covers_all_but_path(rule, request))
             continue;
-        if (rule->prefix && !path && reason != ambiguous)
-            path = path_normalize(request->target);
         if (rule->prefix && !path) {
             if (rule->deny)
                 return (struct verdict){HUTCH_ACCESS_DENIED, rule, ambiguous};
-            reason = ambiguous;
-        } else if (rule->deny) {
-            if (!rule->prefix || path_may_be_under(path, rule->prefix))
-                return denied_by(rule);
-        } else if (!rule->prefix || path_is_under(path, rule->prefix)) {
-            return (struct verdict){HUTCH_ACCESS_INSPECTED, rule, NULL};
+            otherwise = refused(ambiguous);
+        } else if (!rule->prefix ||
+                   (rule->deny ? path_may_be_under : path_is_under)(path, rule->prefix)) {
+            return rule->deny ? denied_by(rule)
+                              : (struct verdict){HUTCH_ACCESS_INSPECTED, rule, NULL};
         }
     }
-    if (connection.rule->kind == RULE_WEB)
-        return refused(reason);
+    return otherwise;
+}
+
+struct verdict policy_request(const struct policy *policy, const struct policy_request *request)
+{
+    struct verdict connection = policy_connect(policy, request->name, request->port), verdict;
+
+    if (!verdict_allows(connection))
+        return connection;
+    verdict = match_request(policy, request);
+    if (verdict.rule || connection.rule->kind == RULE_WEB)
+        return verdict;
     if (connection.rule->kind == RULE_TLS && !request->https)
         return refused("only TLS is allowed on that port");
     return connection;

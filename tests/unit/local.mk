@@ -7,12 +7,14 @@ unit_tests_SOURCES = \
 	tests/unit/test_firecracker.c tests/unit/test_firecracker_host.c \
 	tests/unit/test_frame.c tests/unit/test_fs.c tests/unit/test_handshake.c \
 	tests/unit/test_link.c tests/unit/test_log.c tests/unit/test_map.c tests/unit/test_op.c \
+	tests/unit/test_policy.c tests/unit/test_policy_address.c \
+	tests/unit/test_policy_path.c tests/unit/test_policy_rule.c \
 	tests/unit/test_peer.c tests/unit/test_sock.c tests/unit/test_spawn.c \
 	tests/unit/test_stream.c tests/unit/test_text.c tests/unit/test_units.c \
 	tests/unit/test_vectors.c tests/unit/test_workers.c
 unit_tests_CPPFLAGS = $(AM_CPPFLAGS) -DVECTORS_PATH='"$(abs_srcdir)/proto-spec/vectors.json"' \
 	-DFIRECRACKER_RECORDING='"$(abs_srcdir)/tests/unit/firecracker.json"'
-unit_tests_LDADD = $(vmm_libs) $(rpc_libs) $(EV_LIBS) $(JANSSON_LIBS) $(CMOCKA_LIBS)
+unit_tests_LDADD = $(policy_libs) $(vmm_libs) $(rpc_libs) $(EV_LIBS) $(JANSSON_LIBS) $(CMOCKA_LIBS)
 
 EXTRA_DIST += tests/unit/firecracker.json
 EXTRA_DIST += proto-spec/README.md proto-spec/wire.md proto-spec/link.md proto-spec/vectors.json
