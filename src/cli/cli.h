@@ -57,6 +57,7 @@ int cli_bench(struct cli *cli);
 int cli_cp(struct cli *cli);
 int cli_create(struct cli *cli);
 int cli_doctor(struct cli *cli);
+int cli_events(struct cli *cli);
 int cli_exec(struct cli *cli);
 int cli_inspect(struct cli *cli);
 int cli_logs(struct cli *cli);

@@ -7,6 +7,7 @@ hutch_SOURCES = \
 	src/cli/cp.c \
 	src/cli/create.c src/cli/create.h \
 	src/cli/doctor.c \
+	src/cli/events.c \
 	src/cli/exec.c \
 	src/cli/flags.c src/cli/flags.h \
 	src/cli/inspect.c \

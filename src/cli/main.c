@@ -36,6 +36,9 @@ static const struct command commands[] = {
     {"ls", cli_ls, "", "List sandboxes"},
     {"inspect", cli_inspect, "SANDBOX", "Describe a sandbox"},
     {"logs", cli_logs, "SANDBOX", "Show a sandbox's console, its VMM's errors, and why it failed"},
+    {"events", cli_events, "[SANDBOX]", "Show what has happened, to one sandbox or to all",
+     "Each line has the event's number, which --after takes, and its time, sandbox, caller, kind\n"
+     "and details. The sandbox may be one that has been destroyed."},
     {"rm", cli_rm, "SANDBOX...", "Destroy sandboxes, in any state"},
     {"pool", cli_pool, "[set N]", "List the warm pools and the host's capacity, or resize a pool",
      "'set N' keeps N virtual machines of one image and size ready. 0 removes that pool."},

@@ -39,6 +39,13 @@ static int name(const struct option *option, const char *value, void *at, struct
     return text(option, value, at, err);
 }
 
+static int file(const struct option *option, const char *value, void *at, struct error *err)
+{
+    if (text_equal(value, "auto"))
+        value = option->fallback;
+    return text(option, strcasecmp(value, "none") == 0 ? "" : value, at, err);
+}
+
 static int count(const struct option *option, const char *value, void *at, struct error *err)
 {
     uint64_t number;
@@ -137,6 +144,12 @@ static const struct option options[] = {
     {"capacity", "disk_overcommit",   "20",   ratio, AT(settings.capacity.disk_overcommit)},
     {"capacity", "memory_reserve",    "256M", size,  AT(settings.capacity.memory_reserve_mib)},
     {"capacity", "disk_reserve",      "1G",   size,  AT(settings.capacity.disk_reserve_mib)},
+
+    {"audit", "history",        "128M",        size,     AT(settings.audit.history_mib), 1, 1 << 20},
+    {"audit", "file",           "audit.jsonl", file,     AT(settings.audit.file)},
+    {"audit", "file_size",      "64M",         size,     AT(settings.audit.file_mib), 1, 1 << 20},
+    {"audit", "files",          "8",           count,    AT(settings.audit.files), 1, 10000},
+    {"audit", "usage_interval", "5m",          duration, AT(settings.audit.usage_interval_ms), 100},
 };
 /* clang-format on */
 
@@ -157,7 +170,7 @@ void config_init(struct config *config)
 void config_fini(struct config *config)
 {
     each_option (option) {
-        if (option->parse == text || option->parse == name)
+        if (option->parse == text || option->parse == file || option->parse == name)
             free(*(char **)((char *)config + option->offset));
     }
 }

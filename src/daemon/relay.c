@@ -11,6 +11,7 @@
 #include "daemon/routes.h"
 
 #include "base/mem.h"
+#include "daemon/audit.h"
 #include "daemon/server.h"
 #include "rpc/stream.h"
 #include "sandbox/sandbox.h"
@@ -26,6 +27,7 @@ struct splice {
     struct rpc_stream from, to;
     struct buf held; /* at most a window */
     uint64_t held_offset;
+    uint64_t carried;
 };
 
 struct relay {
@@ -34,6 +36,7 @@ struct relay {
     uint32_t request;
     struct ev_loop *loop;
     ev_timer patience; /* for the answer to a call that was cancelled */
+    struct audit *audit;
     size_t splice_count;
     struct splice splices[SPLICES_MAX];
 };
@@ -59,6 +62,7 @@ static void on_data(struct rpc_stream *from, uint64_t offset, const void *data, 
     struct splice *splice = container_of(from, struct splice, from);
     struct buf *held = &splice->held;
 
+    splice->carried += size;
     if (held->size == 0 && rpc_stream_room(&splice->to) > 0) {
         rpc_stream_write(&splice->to, offset, data, size);
     } else {
@@ -100,12 +104,16 @@ static int add_splice(struct relay *relay, bool upload, uint32_t *id, struct err
 
 static void finish(struct relay *relay, const struct error *err, const void *result)
 {
+    struct audit_end end = {result, err, .abandoned = !relay->call->peer};
+
     ev_timer_stop(relay->loop, &relay->patience);
     for (size_t i = 0; i < relay->splice_count; i++) {
+        end.streamed += relay->splices[i].carried;
         flush(&relay->splices[i]);
         rpc_stream_close(&relay->splices[i].from);
         rpc_stream_close(&relay->splices[i].to);
     }
+    audit_end(relay->audit, end);
     if (err)
         rpc_fail(relay->call, err);
     else
@@ -199,4 +207,7 @@ void daemon_relay(struct rpc_call *call, const char *sandbox_name, const void *p
     call->on_cancel = on_cancel;
     if (forward(relay, sandbox, params, &err) < 0)
         finish(relay, &err, NULL);
+    else
+        relay->audit = audit_begin(&sandbox->host->events, client_of(call)->actor,
+                                   sandbox->info->id, call->method, params);
 }

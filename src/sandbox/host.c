@@ -28,12 +28,20 @@ static int open_vmm(struct host *host, struct error *err)
                          host->boot.kernel, host->boot.initramfs, err);
 }
 
+static int open_databases(struct host *host, struct error *err)
+{
+    const struct settings *settings = host->settings;
+
+    host->store = store_open(host->loop, fs_path("%s/hutch.db", settings->state_dir), err);
+    if (!host->store ||
+        events_init(&host->events, host->loop, settings->state_dir, &settings->audit, err) < 0)
+        return -1;
+    return events_inherit(&host->events, host->store, err);
+}
+
 static int open_parts(struct host *host, struct error *err)
 {
-    if (open_vmm(host, err) < 0)
-        return -1;
-    host->store = store_open(host->loop, fs_path("%s/hutch.db", host->settings->state_dir), err);
-    if (!host->store || events_init(&host->events, host->store, err) < 0)
+    if (open_vmm(host, err) < 0 || open_databases(host, err) < 0)
         return -1;
 
     /* Recovery comes before the probe, whose VMM must not be given a surviving one's user id. */

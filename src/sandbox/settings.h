@@ -1,6 +1,7 @@
 /* What the operator decides about sandboxes. docs/configuration.md describes each. */
 #pragma once
 
+#include "store/events.h"
 #include "vmm/vmm.h"
 
 #define SANDBOXES_MAX 4096
@@ -26,6 +27,7 @@ struct settings {
 
     uint32_t pool_size, pool_memory_mib, templates;
     struct capacity_settings capacity;
+    struct audit_settings audit;
 };
 
 /* A size as a caller gives it, with the defaults in place of its zeros. */

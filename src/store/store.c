@@ -6,10 +6,8 @@
 #include "rpc/encode.h"
 #include "rpc/schema.h"
 #include "rpc/value.h"
+#include "store/sql.h"
 
-#include <sqlite3.h>
-
-#define auto_statement auto_with(statement_release)
 #define COLUMNS                                                                                    \
     "(key TEXT UNIQUE NOT NULL, tenant TEXT NOT NULL, caller TEXT NOT NULL, value BLOB NOT NULL);"
 
@@ -52,37 +50,18 @@ struct store {
     struct batch *open, *committing; /* the second is NULL while the writer is idle */
 };
 
-static void statement_release(sqlite3_stmt **statement)
-{
-    sqlite3_finalize(*statement);
-}
-
-static int db_error(struct store *store, struct error *err)
-{
-    bool full = sqlite3_errcode(store->db) == SQLITE_FULL;
-
-    return error_set(err, full ? HUTCH_ERR_NO_SPACE : HUTCH_ERR_INTERNAL, "database: %s",
-                     sqlite3_errmsg(store->db));
-}
-
-static int execute(struct store *store, const char *sql, struct error *err)
-{
-    return sqlite3_exec(store->db, sql, NULL, NULL, NULL) == SQLITE_OK ? 0 : db_error(store, err);
-}
-
 /* Takes `sql`. */
 static int prepare(struct store *store, char *sql, sqlite3_stmt **statement, struct error *err)
 {
-    int result = sqlite3_prepare_v2(store->db, sql, -1, statement, NULL);
+    int result = sql_prepare(store->db, sql, statement, err);
 
     free(sql);
-    return result == SQLITE_OK ? 0 : db_error(store, err);
+    return result;
 }
 
 static int apply(struct store *store, const struct change *change, struct error *err)
 {
     sqlite3_stmt *statement = (change->value.size ? store->put : store->delete)[change->table];
-    int result;
 
     sqlite3_bind_text(statement, 1, change->key, -1, SQLITE_STATIC);
     if (change->value.size) {
@@ -90,15 +69,13 @@ static int apply(struct store *store, const struct change *change, struct error 
         sqlite3_bind_text(statement, 3, change->caller, -1, SQLITE_STATIC);
         sqlite3_bind_blob64(statement, 4, change->value.data, change->value.size, SQLITE_STATIC);
     }
-    result = sqlite3_step(statement) == SQLITE_DONE ? 0 : db_error(store, err);
-    sqlite3_reset(statement);
-    return result;
+    return sql_run(statement, err);
 }
 
 static int commit(struct job *job, struct error *err)
 {
     struct store *store = container_of(job, struct store, job);
-    int result = execute(store, "BEGIN", err);
+    int result = sql_execute(store->db, "BEGIN", err);
 
     list_each (change, &store->committing->changes, struct change, node) {
         result = result ?: apply(store, change, err);
@@ -109,10 +86,7 @@ static int commit(struct job *job, struct error *err)
         free(change);
     }
     list_init(&store->committing->changes);
-    if (result == 0 && execute(store, "COMMIT", err) == 0)
-        return 0;
-    sqlite3_exec(store->db, "ROLLBACK", NULL, NULL, NULL);
-    return -1;
+    return sql_conclude(store->db, result, err);
 }
 
 static void submit(struct store *store)
@@ -196,43 +170,14 @@ int store_load(struct store *store, enum store_table table, void (*adopt)(void *
             return error_wrap(err, "database: row '%s' of %s", sqlite3_column_text(rows, 0), name);
         adopt(arg, value);
     }
-    return result == SQLITE_DONE ? 0 : db_error(store, err);
-}
-
-static int read_version(struct store *store, size_t *version, struct error *err)
-{
-    auto_statement sqlite3_stmt *query = NULL;
-
-    if (prepare(store, mem_strdup("PRAGMA user_version"), &query, err) < 0)
-        return -1;
-    if (sqlite3_step(query) != SQLITE_ROW)
-        return db_error(store, err);
-    *version = (size_t)sqlite3_column_int(query, 0);
-    if (*version > ARRAY_SIZE(migrations))
-        return error_set(err, HUTCH_ERR_INVALID_STATE,
-                         "the database has version %zu, and this hutch knows %zu; upgrade hutch",
-                         *version, ARRAY_SIZE(migrations));
-    return 0;
+    return result == SQLITE_DONE ? 0 : sql_error(store->db, err);
 }
 
 static int connect_db(struct store *store, const char *path, struct error *err)
 {
-    size_t version = 0;
-
-    if (sqlite3_open(path, &store->db) != SQLITE_OK)
-        return db_error(store, err);
-    sqlite3_busy_timeout(store->db, 5000);
-    if (read_version(store, &version, err) < 0 ||
-        execute(store, "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL", err) < 0)
+    if (sql_open(&store->db, path, migrations, ARRAY_SIZE(migrations), err) < 0 ||
+        sql_execute(store->db, "PRAGMA synchronous = NORMAL", err) < 0)
         return -1;
-
-    for (; version < ARRAY_SIZE(migrations); version++) {
-        auto_free char *sql = mem_printf("BEGIN; %s PRAGMA user_version = %zu; COMMIT",
-                                         migrations[version], version + 1);
-
-        if (execute(store, sql, err) < 0)
-            return -1;
-    }
     for (size_t i = 0; i < ARRAY_SIZE(tables); i++) {
         if (prepare(store,
                     mem_printf("INSERT INTO %s VALUES (?1, ?2, ?3, ?4) ON CONFLICT (key) "

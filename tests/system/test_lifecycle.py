@@ -12,7 +12,8 @@ from harness.env import wait_until
 
 
 def kinds(client, sandbox_id):
-    return [event["kind"] for event in client.call("event.read", sandbox=sandbox_id)["events"]]
+    events = client.call("event.read", sandbox=sandbox_id, kinds=["sandbox"])["events"]
+    return [event["kind"] for event in events if event["kind"] != "sandbox.usage"]
 
 
 def test_a_sandbox_is_what_was_asked_for(client):
@@ -173,7 +174,7 @@ def test_destroying_during_a_templates_boot_stops_the_boot(daemon, client):
 
 def test_events_can_be_followed_from_a_cursor(daemon, client):
     cursor = client.call("event.read", after=2**63)["next"]
-    waiting = client.send("event.read", after=cursor, wait_ms=3_600_000)
+    waiting = client.send("event.read", after=cursor, wait_ms=3_600_000, limit=1)
     box = daemon.connect().create(name="watched")
     page = client.wait(waiting)
     (event,) = page["events"]
@@ -183,15 +184,15 @@ def test_events_can_be_followed_from_a_cursor(daemon, client):
         "uid:0",
     )
     assert (event["seq"], page["next"], page["missed"]) == (cursor + 1, cursor + 1, 0)
-    assert client.call("event.read", after=page["next"], wait_ms=1)["events"] == []
+    assert client.call("event.read", after=page["next"], kinds=["exec"], wait_ms=1)["events"] == []
 
 
-def test_events_outlast_a_restart_and_a_late_reader_is_told_what_it_missed(new_daemon):
+def test_events_that_an_earlier_release_kept_in_the_store_are_taken_over(new_daemon):
     daemon = new_daemon().start()
     daemon.stop()
     event = {"time_ms": 0, "kind": "old", "tenant": "default", "caller": "daemon", "details": {}}
     with closing(sqlite3.connect(daemon.state / "hutch.db")) as database, database:
-        rows = [(str(seq), msgpack.packb(event | {"seq": seq})) for seq in range(1, 4101)]
+        rows = [(str(seq), msgpack.packb(event | {"seq": seq})) for seq in range(6, 4101)]
         database.executemany("INSERT INTO events VALUES (?, 'default', 'daemon', ?)", rows)
 
     client = daemon.start().connect()

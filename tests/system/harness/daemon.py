@@ -114,8 +114,9 @@ class Daemon:
 
     def machine_of(self, sandbox):
         """The folder of a sandbox's VMM."""
+        kinds = ["sandbox.created", "sandbox.adopted"]
         with Client(self.socket) as client:
-            events = client.call("event.read", sandbox=sandbox.id)["events"]
+            events = client.call("event.read", sandbox=sandbox.id, kinds=kinds)["events"]
         return self.state / "machines" / events[0]["details"]["machine"]
 
     def vmm_pid(self, sandbox):
