@@ -31,6 +31,7 @@ include src/rpc/local.mk
 include src/image/local.mk
 include src/store/local.mk
 include src/policy/local.mk
+include bpf/local.mk
 include src/net/local.mk
 include src/vmm/local.mk
 include src/gate/local.mk
@@ -44,11 +45,12 @@ include bench/local.mk
 include docs/local.mk
 
 # `make tidy` runs clang-tidy on every C file that a person wrote.
-tidy_sources = $(shell cd $(srcdir) && find bench src tests -name '*.c')
+tidy_sources = $(shell cd $(srcdir) && find bench bpf src tests -name '*.c')
 
 tidy: $(addprefix tidy/,$(tidy_sources))
 
-tidy/%: $(generated)
-	@clang-tidy --quiet $(srcdir)/$* -- -std=gnu11 $(DEFS) $(unit_tests_CPPFLAGS) -U_FORTIFY_SOURCE
+tidy/%: $(BUILT_SOURCES)
+	@clang-tidy --quiet $(srcdir)/$* -- -std=gnu11 $(DEFS) -I$(srcdir) $(unit_tests_CPPFLAGS) \
+		-U_FORTIFY_SOURCE
 
 .PHONY: tidy

@@ -11,6 +11,15 @@ AM_PROG_AR
 AC_CHECK_TOOL([OBJCOPY], [objcopy])
 AM_PATH_PYTHON([3.11])
 
+AC_ARG_VAR([CLANG], [the compiler of the eBPF programs])
+AC_ARG_VAR([BPFTOOL], [the tool that embeds the eBPF programs])
+AC_PATH_PROG([CLANG], [clang])
+AC_PATH_PROG([BPFTOOL], [bpftool], [], [$PATH:/usr/sbin:/sbin])
+AS_IF([test -z "$CLANG"], [AC_MSG_ERROR([clang is required, for the eBPF programs])])
+AS_IF([test -z "$BPFTOOL"], [AC_MSG_ERROR([bpftool is required, for the eBPF programs])])
+# Debian keeps <asm/types.h> in a folder that clang does not search when its target is eBPF.
+AC_SUBST([MULTIARCH], [$($CC -print-multiarch 2>/dev/null)])
+
 PKG_CHECK_MODULES([MSGPACK], [msgpack-c], [], [PKG_CHECK_MODULES([MSGPACK], [msgpack >= 4])])
 PKG_CHECK_MODULES([XXHASH], [libxxhash >= 0.8])
 PKG_CHECK_MODULES([SQLITE], [sqlite3])

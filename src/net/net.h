@@ -24,10 +24,13 @@ struct slot_denial {
 
 struct net_settings {
     struct ranges opened; /* by the operator; must outlive the namespace */
-    uint32_t slots;       /* the most that there can be at once */
+    uint32_t slots;       /* the most that there can be at once; each takes 8 KiB of the kernel's */
 };
 
-/* Makes a namespace, or takes over the one of `inherited` unless that is -1. Blocks. */
+/*
+ * Makes a namespace, or takes over the one of `inherited` unless that is -1. That descriptor stays
+ * the caller's. Blocks.
+ */
 struct net *net_open(struct ev_loop *loop, const struct net_settings *settings, int inherited,
                      struct error *err);
 

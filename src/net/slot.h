@@ -35,12 +35,15 @@ struct slot {
     void *owner;
 
     char tap[IF_NAMESIZE];
-    uint32_t
-        address; /* the source of the guest's packets, as a gate sees it; in the host's order */
+    uint32_t address; /* the guest's, as a gate sees it; in the host's order */
     int sockets[SLOT_SOCKETS];
 
     struct net *net;
     unsigned number, ifindex;
+    unsigned watched_as; /* an interface index, or 0 */
+    uint64_t denials_told;
+    uint32_t *pins;
+    size_t pin_count;
 };
 
 /* `number` is below SLOTS_MAX, and no other slot has it now. */
@@ -49,7 +52,10 @@ void slot_init(struct slot *slot, struct net *net, unsigned number);
 /* Closes the sockets, and leaves the TAP. */
 void slot_fini(struct slot *slot);
 
-/* These block. The TAP outlasts its descriptors, and only `owner` may open it. */
+/*
+ * These block, and nothing else may be done with the slot meanwhile. The TAP outlasts its
+ * descriptors, and only `owner` may open it. slot_destroy() cleans up after a failed create.
+ */
 int slot_create(struct slot *slot, uid_t owner, struct error *err);
 int slot_adopt(struct slot *slot, struct error *err);
 int slot_open_tap(struct slot *slot, struct error *err); /* with virtio headers; or -1 */
@@ -59,11 +65,20 @@ int slot_destroy(struct slot *slot, struct error *err);  /* safe at any time, an
 void slot_watch(struct slot *slot);
 void slot_unwatch(struct slot *slot);
 
-/* Swaps in the address rules in one step. NULL passes nothing but DNS, whatever is pinned. */
+/*
+ * Swaps in the address rules in one step. NULL passes nothing but DNS, whatever is pinned, and so
+ * does a failure.
+ */
 int slot_set_rules(struct slot *slot, const struct policy *policy, struct error *err);
 
-/* Passes new TCP flows to these ports of an address. With none, the pin goes. */
+/* Passes new TCP flows to these ports of an address. With none, or on failure, the pin goes. */
 int slot_pin(struct slot *slot, uint32_t address, const uint16_t *ports, size_t count,
              struct error *err);
 
 struct slot_counters slot_read_counters(const struct slot *slot);
+
+/*
+ * How many refused packets `on_denial` has not been told of, and now never will be. The end of a
+ * flood has no later denial to count it in `skipped`: ask for it now and then, and at the last.
+ */
+uint64_t slot_take_skipped(struct slot *slot);
