@@ -3,6 +3,7 @@ TESTS += unit-tests
 
 unit_tests_SOURCES = \
 	tests/unit/main.c tests/unit/unit.h tests/unit/wire.c tests/unit/wire.h \
+	tests/unit/rig.c tests/unit/rig.h tests/unit/test_filter.c tests/unit/test_slot.c \
 	tests/unit/test_buf.c tests/unit/test_codec.c tests/unit/test_error.c \
 	tests/unit/test_firecracker.c tests/unit/test_firecracker_host.c \
 	tests/unit/test_frame.c tests/unit/test_fs.c tests/unit/test_handshake.c \
@@ -14,7 +15,8 @@ unit_tests_SOURCES = \
 	tests/unit/test_vectors.c tests/unit/test_workers.c
 unit_tests_CPPFLAGS = $(AM_CPPFLAGS) -DVECTORS_PATH='"$(abs_srcdir)/proto-spec/vectors.json"' \
 	-DFIRECRACKER_RECORDING='"$(abs_srcdir)/tests/unit/firecracker.json"'
-unit_tests_LDADD = $(policy_libs) $(vmm_libs) $(rpc_libs) $(EV_LIBS) $(JANSSON_LIBS) $(CMOCKA_LIBS)
+unit_tests_LDADD = $(net_libs) \
+	$(policy_libs) $(vmm_libs) $(rpc_libs) $(EV_LIBS) $(JANSSON_LIBS) $(CMOCKA_LIBS)
 
 EXTRA_DIST += tests/unit/firecracker.json
 EXTRA_DIST += proto-spec/README.md proto-spec/wire.md proto-spec/link.md proto-spec/vectors.json
