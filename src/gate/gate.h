@@ -10,6 +10,7 @@ struct gate {
     struct policy *policy; /* keep nothing from it past the current callback */
 
     int epoll_fd; /* the loop's */
+    int raw_fd;   /* SLOT_RAW */
     uint32_t guest_address, flows_max;
     uint64_t bytes_per_s;
 };
