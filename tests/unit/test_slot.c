@@ -323,7 +323,7 @@ static void neither_a_guest_nor_its_gate_reaches_a_neighbour(void **state)
     steering.info.ipi_ifindex = (int)other->ifindex;
     (void)sendmsg(slot->sockets[SLOT_RAW], &message, 0);
 
-    packet = packet_datagram(INADDR_LOOPBACK, (uint16_t)other->address, "!");
+    packet.ip.daddr = htonl(INADDR_LOOPBACK);
     neighbour.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
     steering.info.ipi_ifindex = LINK_LOOPBACK;
     assert_true(sendmsg(slot->sockets[SLOT_RAW], &message, 0) < 0 && errno == EPERM);
@@ -334,7 +334,7 @@ static void neither_a_guest_nor_its_gate_reaches_a_neighbour(void **state)
 static void a_number_that_is_used_again_inherits_nothing(void **state)
 {
     int old[SLOT_SOCKETS];
-    auto_close int old_end = -1, end = -1;
+    auto_close int old_end = -1;
     struct packet last, stale;
 
     start();
@@ -360,7 +360,7 @@ static void a_number_that_is_used_again_inherits_nothing(void **state)
     assert_int_equal(write(old[SLOT_RAW], &stale.ip, stale.size - ETH_HLEN), -1);
     expect_silence(slot);
 
-    end = shake_hands(slot, &last);
+    close(shake_hands(slot, &last));
     send_from(slot, packet_datagram(GUEST_GATEWAY, 53, "query"));
     expect_datagram(slot, GUEST_GATEWAY, 53, "query");
     for (int i = 0; i < SLOT_SOCKETS; i++)
@@ -433,7 +433,7 @@ static void a_vmm_in_the_namespace_has_its_own_tap_and_no_more(void **state)
 static void the_next_daemon_takes_over_from_a_tap(void **state)
 {
     struct net_settings settings = {.slots = 2};
-    auto_close int namespace = -1, old_listener = -1, end = -1;
+    auto_close int namespace = -1, old_listener = -1;
     struct packet last;
 
     start();
@@ -456,7 +456,7 @@ static void the_next_daemon_takes_over_from_a_tap(void **state)
 
     check_rejected(SERVER, 443);
     rig_set_rules(slot, "198.51.100.7", "");
-    end = shake_hands(slot, &last);
+    close(shake_hands(slot, &last));
 }
 
 static int open_in_own_namespace(void *arg, struct error *err)
