@@ -19,6 +19,7 @@
     X(frame) X(codec) X(peer) X(stream) X(vectors) X(link) X(handshake) \
     X(policy_address) X(policy_path) X(policy_rule) X(policy) \
     X(filter) X(slot) \
+    X(dns) X(route) X(gate_filter) \
     X(firecracker) X(firecracker_host)
 /* clang-format on */
 
