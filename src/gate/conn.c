@@ -465,7 +465,7 @@ void conn_close(struct conn *conn)
     buf_fini(&conn->peeked);
 
     if (lingering_count > gate.flows_max)
-        stop_lingering(list_first(&lingering, struct conn, node));
+        stop_lingering(container_of(lingering.next, struct conn, node));
     list_append(&lingering, &conn->node);
     lingering_count++;
     ev_timer_start(gate.loop, &conn->linger);

@@ -40,13 +40,18 @@ void flow_set_names(struct flow *flow, const struct inner_egress_recall_result *
     flow->names = entry->recalled->names;
 }
 
-bool flow_has_name(const struct flow *flow, const char *name)
+const char *flow_find_name(const struct flow *flow, const char *name)
 {
     for (size_t i = 0; i < flow->names.count; i++) {
         if (strcmp(flow->names.items[i], name) == 0)
-            return true;
+            return flow->names.items[i];
     }
-    return false;
+    return NULL;
+}
+
+bool flow_has_name(const struct flow *flow, const char *name)
+{
+    return flow_find_name(flow, name) != NULL;
 }
 
 static void on_lull(struct ev_loop *loop, ev_timer *timer, int events)

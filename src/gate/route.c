@@ -1,5 +1,7 @@
 #include "gate/route.h"
 
+#include "gate/flow.h"
+
 #define METHOD_MAX 20
 
 /* How a connection to a name is treated. Nothing else here asks the policy about names. */
@@ -46,15 +48,6 @@ static const char *find_name(const struct flow *flow, bool (*is)(struct verdict)
     return NULL;
 }
 
-static const char *own_name(const struct flow *flow, const char *name)
-{
-    for (size_t i = 0; i < flow->names.count; i++) {
-        if (strcmp(flow->names.items[i], name) == 0)
-            return flow->names.items[i];
-    }
-    return NULL;
-}
-
 static struct route refusal(const char *name, struct verdict verdict)
 {
     return (struct route){ROUTE_REFUSE, name, verdict.reason, verdict_rule(verdict)};
@@ -92,7 +85,7 @@ static struct route choose_unseen(const struct flow *flow)
 static struct route choose_by_sni(const struct flow *flow, const char *sni)
 {
     struct verdict verdict = treatment(sni, flow->port);
-    const char *name = own_name(flow, sni);
+    const char *name = flow_find_name(flow, sni);
 
     if (is_forbidden(verdict))
         return refusal(name, verdict);
