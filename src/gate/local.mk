@@ -10,7 +10,9 @@ libgate_a_SOURCES = \
 	src/gate/flow.c src/gate/flow.h \
 	src/gate/gate.c src/gate/gate.h \
 	src/gate/hello.c src/gate/hello.h \
+	src/gate/inject.c src/gate/inject.h \
 	src/gate/leaf.c src/gate/leaf.h \
+	src/gate/mask.c src/gate/mask.h src/gate/mask_body.c src/gate/mask_body.h \
 	src/gate/meter.c src/gate/meter.h \
 	src/gate/nursery.h \
 	src/gate/relay.c src/gate/relay.h \

@@ -20,6 +20,7 @@
     X(policy_address) X(policy_path) X(policy_rule) X(policy) \
     X(filter) X(slot) \
     X(dns) X(route) X(gate_filter) \
+    X(mask) \
     X(firecracker) X(firecracker_host)
 /* clang-format on */
 
