@@ -31,6 +31,7 @@ include src/rpc/local.mk
 include src/image/local.mk
 include src/store/local.mk
 include src/policy/local.mk
+include src/secret/local.mk
 include bpf/local.mk
 include src/net/local.mk
 include src/vmm/local.mk

@@ -65,3 +65,4 @@ int cli_ls(struct cli *cli);
 int cli_pool(struct cli *cli);
 int cli_rm(struct cli *cli);
 int cli_run(struct cli *cli);
+int cli_secret(struct cli *cli);

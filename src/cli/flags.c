@@ -193,6 +193,16 @@ int flag_wait_ms(const char *text, void *to, struct error *err)
     return 0;
 }
 
+int flag_list(const char *text, void *to, struct error *err)
+{
+    struct hutch_strings *list = to;
+    const char **items =
+        (const char **)mem_resize((void *)list->items, list->count + 1, sizeof *items);
+
+    list->items = items;
+    return flag_text(text, (void *)&items[list->count++], err);
+}
+
 /* Takes over `key`. The last value given for a key wins. */
 static void set_pair(struct hutch_pairs *pairs, char *key, const char *value)
 {

@@ -36,6 +36,7 @@ flag_fn flag_count;   /* uint32_t, from 1 */
 flag_fn flag_mib;     /* uint32_t, from 1 */
 flag_fn flag_ms;      /* uint64_t, from 1 */
 flag_fn flag_wait_ms; /* uint32_t, from 0 */
+flag_fn flag_list;    /* adds to a struct hutch_strings; free() its items */
 flag_fn flag_label;   /* adds to a struct hutch_pairs */
 flag_fn flag_env;     /* the same; a bare name takes our own value, if we have one */
 

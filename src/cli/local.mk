@@ -17,6 +17,7 @@ hutch_SOURCES = \
 	src/cli/pool.c \
 	src/cli/relay.c src/cli/relay.h \
 	src/cli/rm.c \
+	src/cli/secret.c src/cli/secret_input.c src/cli/secret_input.h \
 	src/cli/table.c src/cli/table.h
 hutch_LDADD = $(hutch_libs) $(image_libs) $(rpc_libs) $(JANSSON_LIBS)
 

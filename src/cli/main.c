@@ -40,6 +40,11 @@ static const struct command commands[] = {
      "Each line has the event's number, which --after takes, and its time, sandbox, caller, kind\n"
      "and details. The sandbox may be one that has been destroyed."},
     {"rm", cli_rm, "SANDBOX...", "Destroy sandboxes, in any state"},
+    {"secret", cli_secret, "set NAME | ls | rm NAME...",
+     "Keep credentials that sandboxes can use but not read",
+     "'set' reads the value from standard input, or from --file. Without --host it keeps the\n"
+     "binding. Without --header, --in-header or --query, the placeholder is replaced in the\n"
+     "Authorization header."},
     {"pool", cli_pool, "[set N]", "List the warm pools and the host's capacity, or resize a pool",
      "'set N' keeps N virtual machines of one image and size ready. 0 removes that pool."},
     {"bench", cli_bench, "[rpc|exec|create]...", "Measure latency on this host",

@@ -95,6 +95,14 @@ static int fate(const struct option *option, const char *value, void *at, struct
     return 0;
 }
 
+static int storage(const struct option *option, const char *value, void *at, struct error *err)
+{
+    *(bool *)at = strcasecmp(value, "memory") == 0;
+    if (!*(bool *)at && strcasecmp(value, "disk") != 0)
+        return refuse(err, "'%s' is not disk or memory", value);
+    return 0;
+}
+
 static int isolation(const struct option *option, const char *value, void *at, struct error *err)
 {
     for (unsigned i = 0; i < rpc_enum_isolation.count; i++) {
@@ -144,6 +152,9 @@ static const struct option options[] = {
     {"capacity", "disk_overcommit",   "20",   ratio, AT(settings.capacity.disk_overcommit)},
     {"capacity", "memory_reserve",    "256M", size,  AT(settings.capacity.memory_reserve_mib)},
     {"capacity", "disk_reserve",      "1G",   size,  AT(settings.capacity.disk_reserve_mib)},
+
+    {"secrets", "storage",  "disk", storage, AT(settings.secrets.memory_only)},
+    {"secrets", "key_file", "auto", text,    AT(settings.secrets.key_file)},
 
     {"audit", "history",        "128M",        size,     AT(settings.audit.history_mib), 1, 1 << 20},
     {"audit", "file",           "audit.jsonl", file,     AT(settings.audit.file)},

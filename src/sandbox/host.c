@@ -34,6 +34,7 @@ static int open_databases(struct host *host, struct error *err)
 
     host->store = store_open(host->loop, fs_path("%s/hutch.db", settings->state_dir), err);
     if (!host->store ||
+        vault_open(&host->vault, host->store, &settings->secrets, settings->state_dir, err) < 0 ||
         events_init(&host->events, host->loop, settings->state_dir, &settings->audit, err) < 0)
         return -1;
     return events_inherit(&host->events, host->store, err);
@@ -62,6 +63,7 @@ static struct host *host_new(struct ev_loop *loop, const struct settings *settin
     host->engine = (struct engine){.loop = loop, .time_scale = settings->time_scale};
     host->restores_allowed = RESTORES_PER_CPU * (unsigned)get_nprocs();
     list_init(&host->restores_waiting);
+    vault_init(&host->vault);
     capacity_init(&host->capacity, host);
     templates_init(&host->templates, host);
     pools_init(&host->pools, host);
@@ -129,6 +131,7 @@ void host_free(struct host *host)
     registry_fini(&host->sandboxes);
     templates_fini(&host->templates);
     store_close(host->store);
+    vault_fini(&host->vault);
     events_fini(&host->events);
     vmm_host_fini(&host->vmm);
     free(host);

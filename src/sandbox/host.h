@@ -19,6 +19,7 @@ struct host {
     struct engine engine;
     struct store *store;
     struct events events;
+    struct vault vault;
     struct boot_files boot;
     struct vmm_host vmm;
 

@@ -1,6 +1,7 @@
 /* What the operator decides about sandboxes. docs/configuration.md describes each. */
 #pragma once
 
+#include "secret/vault.h"
 #include "store/events.h"
 #include "vmm/vmm.h"
 
@@ -28,6 +29,7 @@ struct settings {
     uint32_t pool_size, pool_memory_mib, templates;
     struct capacity_settings capacity;
     struct audit_settings audit;
+    struct vault_settings secrets;
 };
 
 /* A size as a caller gives it, with the defaults in place of its zeros. */

@@ -15,6 +15,7 @@
 static const char *const migrations[] = {
     "CREATE TABLE sandboxes" COLUMNS "CREATE TABLE postmortems" COLUMNS "CREATE TABLE pools" COLUMNS
     "CREATE TABLE events" COLUMNS,
+    "CREATE TABLE secrets" COLUMNS,
 };
 
 static const struct {
@@ -25,6 +26,7 @@ static const struct {
     [STORE_POSTMORTEMS] = {"postmortems", &rpc_type_postmortem_row},
     [STORE_POOLS] = {"pools", &rpc_type_pool_set_params},
     [STORE_EVENTS] = {"events", &rpc_type_event},
+    [STORE_SECRETS] = {"secrets", &rpc_type_secret_row},
 };
 
 struct change {
