@@ -56,7 +56,7 @@ struct events {
     struct history_page page;
 };
 
-/* Blocks. Until the first event is emitted, the caller may use `history`. */
+/* Blocks. Until the loop next runs, the caller may use `history`. */
 int events_init(struct events *events, struct ev_loop *loop, const char *state_dir,
                 const struct audit_settings *settings, struct error *err);
 

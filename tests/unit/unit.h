@@ -16,7 +16,7 @@
 /* clang-format off */
 #define SUBJECTS(X) \
     X(buf) X(map) X(text) X(units) X(error) X(log) X(fs) X(spawn) X(sock) X(workers) X(op) \
-    X(frame) X(codec) X(peer) X(stream) X(vectors) X(link) X(handshake) \
+    X(frame) X(codec) X(peer) X(stream) X(vectors) X(link) X(handshake) X(events) \
     X(policy_address) X(policy_path) X(policy_rule) X(policy) \
     X(filter) X(slot) \
     X(dns) X(route) X(gate_filter) \
