@@ -2,8 +2,8 @@
  * The tc programs on every TAP. from_guest() judges a frame, swaps the address that all guests
  * share for the slot's own, and leaves a mark for nftables to act on. to_guest() swaps it back.
  *
- * The guest chooses how its frames are laid out in memory and whether their checksums are finished,
- * so headers are copied out before they are read, and are changed only through the helpers.
+ * The guest chooses how its frames are laid out in memory and whether their checksums are finished.
+ * So headers are gathered before they are read, and TCP's and UDP's checksums are left to a helper.
  *
  * Neither program keeps state for a flow. A TCP segment without SYN is left to the kernel, which
  * has a socket for it or resets it: so a pin can go while a download that it let in carries on.
@@ -35,8 +35,7 @@
 #define IP_AT ETH_HLEN
 #define TRANSPORT_AT (IP_AT + sizeof(struct iphdr))
 #define QUOTED_IP_AT (TRANSPORT_AT + ICMP_HEADER_SIZE)
-#define SOURCE offsetof(struct iphdr, saddr)
-#define DESTINATION offsetof(struct iphdr, daddr)
+#define HEADERS_SIZE (QUOTED_IP_AT + sizeof(struct iphdr))
 
 /* The daemon gives it a size. An entry takes memory only once it is made. */
 #define HASH_MAP(key_type, value_type)                                                             \
@@ -59,27 +58,27 @@ struct {
 /* Set before loading. */
 const volatile struct filter_range ranges[FILTER_RANGES_MAX];
 const volatile __u32 range_count;
+const volatile bool first_byte_has_range[256]; /* which spares most addresses the search */
 
-struct headers {
-    __u16 padding; /* so that the IP header is aligned */
-    struct ethhdr ethernet;
-    struct iphdr ip;
-    union {
-        struct tcphdr tcp;
-        struct udphdr udp;
-        __u8 icmp_type;
-    };
-};
-
-/* What a short frame does not have stays 0. */
-static __always_inline bool read_headers(struct __sk_buff *skb, struct headers *headers)
+/* NULL if the frame ends too soon. It is good until a helper changes the frame. */
+static __always_inline void *header_at(struct __sk_buff *skb, __u32 offset, __u32 size)
 {
-    __u64 size = skb->len;
+    /* Without `volatile` and the barrier, clang finds short cuts that the verifier refuses. */
+    const volatile struct __sk_buff *frame = skb;
+    __u8 *header = (__u8 *)(long)frame->data + offset;
 
-    if (size > TRANSPORT_AT + sizeof(struct tcphdr))
-        size = TRANSPORT_AT + sizeof(struct tcphdr);
-    return size >= ETH_HLEN &&
-           bpf_skb_load_bytes(skb, 0, (char *)headers + sizeof(headers->padding), size) == 0;
+    if (header + size > (__u8 *)(long)frame->data_end)
+        header = NULL;
+    barrier_var(header);
+    return header;
+}
+
+static __always_inline void gather_headers(struct __sk_buff *skb)
+{
+    __u32 size = skb->len < HEADERS_SIZE ? skb->len : HEADERS_SIZE;
+
+    if (!header_at(skb, 0, size))
+        bpf_skb_pull_data(skb, size);
 }
 
 static __always_inline bool is_guest_mac(const __u8 mac[ETH_ALEN])
@@ -89,24 +88,52 @@ static __always_inline bool is_guest_mac(const __u8 mac[ETH_ALEN])
     return have[0] == want[0] && have[1] == want[1] && have[2] == want[2];
 }
 
-/* Passes only whole, plain TCP and UDP from the guest's own address. */
-static __always_inline enum filter_verdict
-judge_form(struct __sk_buff *skb, const struct headers *headers, struct filter_flow *flow)
+static __always_inline enum filter_verdict read_transport(struct __sk_buff *skb, __u32 size,
+                                                          struct filter_flow *flow, bool *is_new)
 {
-    const struct iphdr *ip = &headers->ip;
-    __u16 type = bpf_ntohs(headers->ethernet.h_proto);
-    __u32 size = bpf_ntohs(ip->tot_len);
+    if (flow->protocol == IPPROTO_TCP) {
+        const struct tcphdr *tcp = header_at(skb, TRANSPORT_AT, sizeof(*tcp));
 
-    if (skb->vlan_present || type == ETH_P_8021Q || type == ETH_P_8021AD)
+        if (!tcp || size < sizeof(*tcp))
+            return FILTER_MALFORMED;
+        flow->port = bpf_ntohs(tcp->dest);
+        *is_new = tcp->syn;
+    } else if (flow->protocol == IPPROTO_UDP) {
+        const struct udphdr *udp = header_at(skb, TRANSPORT_AT, sizeof(*udp));
+
+        if (!udp || size < sizeof(*udp))
+            return FILTER_MALFORMED;
+        flow->port = bpf_ntohs(udp->dest);
+    } else {
+        return FILTER_PROTOCOL;
+    }
+    return FILTER_PASS;
+}
+
+/* Passes only whole, plain TCP and UDP from the guest's own address. */
+static __always_inline enum filter_verdict judge_form(struct __sk_buff *skb,
+                                                      struct filter_flow *flow, bool *is_new)
+{
+    const struct ethhdr *ethernet = header_at(skb, 0, sizeof(*ethernet));
+    const struct iphdr *ip = header_at(skb, IP_AT, sizeof(*ip));
+    __u32 size;
+
+    if (!ethernet)
+        return FILTER_MALFORMED;
+    if (skb->vlan_present || ethernet->h_proto == bpf_htons(ETH_P_8021Q) ||
+        ethernet->h_proto == bpf_htons(ETH_P_8021AD))
         return FILTER_VLAN;
-    if (type != ETH_P_IP)
+    if (ethernet->h_proto != bpf_htons(ETH_P_IP))
         return FILTER_NOT_IPV4;
-    if (ip->version != 4 || ip->ihl < 5 || size < sizeof(*ip) || IP_AT + size > skb->len)
+    if (!ip || ip->version != 4 || ip->ihl < 5)
+        return FILTER_MALFORMED;
+    size = bpf_ntohs(ip->tot_len);
+    if (size < sizeof(*ip) || IP_AT + size > skb->len)
         return FILTER_MALFORMED;
 
     flow->protocol = ip->protocol;
     flow->address = bpf_ntohl(ip->daddr);
-    if (!is_guest_mac(headers->ethernet.h_source) || !is_guest_mac(headers->ethernet.h_dest))
+    if (!is_guest_mac(ethernet->h_source) || !is_guest_mac(ethernet->h_dest))
         return FILTER_FORGED_MAC;
     if (ip->saddr != bpf_htonl(GUEST_ADDRESS))
         return FILTER_FORGED_SOURCE;
@@ -114,18 +141,13 @@ judge_form(struct __sk_buff *skb, const struct headers *headers, struct filter_f
         return FILTER_OPTIONS;
     if (ip->frag_off & bpf_htons(IP_MORE_FRAGMENTS | IP_FRAGMENT_OFFSET))
         return FILTER_FRAGMENT;
-    if (ip->protocol != IPPROTO_TCP && ip->protocol != IPPROTO_UDP)
-        return FILTER_PROTOCOL;
-    if (size - sizeof(*ip) <
-        (ip->protocol == IPPROTO_TCP ? sizeof(struct tcphdr) : sizeof(struct udphdr)))
-        return FILTER_MALFORMED;
-
-    flow->port = bpf_ntohs(headers->udp.dest); /* TCP has it in the same place */
-    return FILTER_PASS;
+    return read_transport(skb, size - sizeof(*ip), flow, is_new);
 }
 
 static __always_inline bool is_refused(__u32 address)
 {
+    if (!first_byte_has_range[address >> 24])
+        return false;
     for (__u32 i = 0; i < range_count && i < FILTER_RANGES_MAX; i++)
         if ((address & ranges[i].mask) == ranges[i].base)
             return ranges[i].refused;
@@ -134,14 +156,14 @@ static __always_inline bool is_refused(__u32 address)
 
 struct search {
     const struct filter_rules *rules;
-    struct filter_flow flow;
+    const struct filter_flow *flow;
     bool found, deny;
 };
 
 /* Returns 1 to end the loop. The index is as wide as its register, for the verifier's sake. */
 static long try_rule(__u64 index, struct search *search)
 {
-    const struct filter_flow *flow = &search->flow;
+    const struct filter_flow *flow = search->flow;
     const struct filter_rule *rule;
 
     if (index >= FILTER_RULES_MAX)
@@ -171,7 +193,7 @@ static __always_inline bool is_pinned(__u32 ifindex, const struct filter_flow *f
 static __always_inline enum filter_verdict judge_flow(__u32 ifindex, const struct filter_flow *flow,
                                                       bool is_new)
 {
-    struct search search = {.flow = *flow};
+    struct search search = {.flow = flow};
 
     if (flow->address == GUEST_GATEWAY && flow->port == DNS_PORT)
         return FILTER_PASS;
@@ -201,19 +223,30 @@ static __always_inline bool may_report(struct filter_slot *slot)
     return true;
 }
 
-static __always_inline void refuse(struct filter_slot *slot, struct filter_report *report)
+static __always_inline void refuse(struct filter_slot *slot, __u32 ifindex,
+                                   enum filter_verdict verdict, const struct filter_flow *flow)
 {
-    report->serial = __sync_fetch_and_add(&slot->refused_packets, 1) + 1;
-    if (may_report(slot))
-        bpf_ringbuf_output(&reports, report, sizeof(*report), 0);
+    __u64 serial = __sync_fetch_and_add(&slot->refused_packets, 1) + 1;
+    struct filter_report *report;
+
+    if (!may_report(slot))
+        return;
+    report = bpf_ringbuf_reserve(&reports, sizeof(*report), 0);
+    if (!report)
+        return;
+    *report = (struct filter_report){serial, ifindex, verdict, *flow};
+    bpf_ringbuf_submit(report, 0);
 }
 
-/* Changes an address in the IP header at `ip_at`. */
-static __always_inline bool swap_address(struct __sk_buff *skb, __u32 ip_at, __u32 field,
-                                         __be32 from, __be32 to)
+/* Changes one of the header's addresses, and its checksum as RFC 1624 has it. */
+static __always_inline void swap_address(struct iphdr *ip, __be32 *address, __be32 to)
 {
-    return !bpf_skb_store_bytes(skb, ip_at + field, &to, sizeof(to), 0) &&
-           !bpf_l3_csum_replace(skb, ip_at + offsetof(struct iphdr, check), from, to, sizeof(to));
+    __u32 gone = ~*address;
+    __u32 sum = (__u16)~ip->check + (gone >> 16) + (gone & 0xffff) + (to >> 16) + (to & 0xffff);
+
+    sum = (sum >> 16) + (sum & 0xffff);
+    ip->check = ~(sum + (sum >> 16));
+    *address = to;
 }
 
 /* TCP's and UDP's checksums cover the addresses too. A datagram that has none is left so. */
@@ -232,36 +265,30 @@ static __always_inline bool mend_transport(struct __sk_buff *skb, __u8 protocol,
 SEC("tc")
 int from_guest(struct __sk_buff *skb)
 {
-    const __be32 from = bpf_htonl(GUEST_ADDRESS);
     __u32 ifindex = skb->ifindex;
     struct filter_slot *slot = bpf_map_lookup_elem(&slots, &ifindex);
-    struct filter_report report;
-    struct headers headers = {};
-    struct filter_flow *flow = &report.flow;
+    struct filter_flow flow = {};
     enum filter_verdict verdict;
-    __be32 to;
+    bool is_new = true;
+    struct iphdr *ip;
 
     if (!slot)
         return TC_ACT_SHOT;
-    __builtin_memset(&report, 0, sizeof(report));
-    verdict = read_headers(skb, &headers) ? judge_form(skb, &headers, flow) : FILTER_MALFORMED;
+    gather_headers(skb);
+    verdict = judge_form(skb, &flow, &is_new);
     if (verdict == FILTER_PASS)
-        verdict = judge_flow(ifindex, flow, flow->protocol == IPPROTO_UDP || headers.tcp.syn);
-
-    if (verdict == FILTER_PASS) {
+        verdict = judge_flow(ifindex, &flow, is_new);
+    if (verdict == FILTER_PASS)
         __sync_fetch_and_add(&slot->sent_bytes, skb->len);
-    } else {
-        report.ifindex = ifindex;
-        report.verdict = verdict;
-        refuse(slot, &report);
-        if (verdict > FILTER_REFUSED_RANGE)
-            return TC_ACT_SHOT;
-    }
+    else
+        refuse(slot, ifindex, verdict, &flow);
 
     /* What is to be rejected is translated too, or the answer would not find its way back. */
-    to = bpf_htonl(slot->address);
-    if (!swap_address(skb, IP_AT, SOURCE, from, to) ||
-        !mend_transport(skb, flow->protocol, from, to))
+    ip = header_at(skb, IP_AT, sizeof(*ip));
+    if (!ip || verdict > FILTER_REFUSED_RANGE)
+        return TC_ACT_SHOT;
+    swap_address(ip, &ip->saddr, bpf_htonl(slot->address));
+    if (!mend_transport(skb, flow.protocol, bpf_htonl(GUEST_ADDRESS), ip->saddr))
         return TC_ACT_SHOT;
     skb->mark = (verdict == FILTER_PASS ? FILTER_MARK_PASS : FILTER_MARK_REJECT) |
                 (slot->address & FILTER_MARK_SLOT);
@@ -274,27 +301,24 @@ int from_guest(struct __sk_buff *skb)
  */
 static __always_inline bool mend_quote(struct __sk_buff *skb, __be32 from, __be32 to)
 {
-    __be32 quoted;
+    const __u8 *type = header_at(skb, TRANSPORT_AT, sizeof(*type));
+    struct iphdr *quoted = header_at(skb, QUOTED_IP_AT, sizeof(*quoted));
 
-    return !bpf_skb_load_bytes(skb, QUOTED_IP_AT + SOURCE, &quoted, sizeof(quoted)) &&
-           quoted == from && swap_address(skb, QUOTED_IP_AT, SOURCE, from, to);
+    if (!type || *type != ICMP_UNREACHABLE || !quoted || quoted->saddr != from)
+        return false;
+    swap_address(quoted, &quoted->saddr, to);
+    return true;
 }
 
-static __always_inline bool mend_payload(struct __sk_buff *skb, const struct headers *headers,
-                                         __be32 from, __be32 to)
+static __always_inline bool mend_payload(struct __sk_buff *skb, const struct iphdr *ip, __be32 from,
+                                         __be32 to)
 {
     /* A gate cuts a long datagram into fragments, and only the first has a header. */
-    if (headers->ip.frag_off & bpf_htons(IP_FRAGMENT_OFFSET))
+    if (ip->frag_off & bpf_htons(IP_FRAGMENT_OFFSET))
         return true;
-    switch (headers->ip.protocol) {
-    case IPPROTO_TCP:
-    case IPPROTO_UDP:
-        return mend_transport(skb, headers->ip.protocol, from, to);
-    case IPPROTO_ICMP:
-        return headers->icmp_type == ICMP_UNREACHABLE && mend_quote(skb, from, to);
-    default:
-        return false;
-    }
+    if (ip->protocol == IPPROTO_TCP || ip->protocol == IPPROTO_UDP)
+        return mend_transport(skb, ip->protocol, from, to);
+    return ip->protocol == IPPROTO_ICMP && mend_quote(skb, from, to);
 }
 
 SEC("tc")
@@ -303,18 +327,19 @@ int to_guest(struct __sk_buff *skb)
     const __be32 to = bpf_htonl(GUEST_ADDRESS);
     __u32 ifindex = skb->ifindex;
     struct filter_slot *slot = bpf_map_lookup_elem(&slots, &ifindex);
-    struct headers headers = {};
+    struct iphdr *ip;
     __be32 from;
 
-    /* IP_PKTINFO can steer a packet from a bound socket to any interface, but not change its mark.
-     */
+    /* IP_PKTINFO can steer a bound socket's packet to any interface, but not change its mark. */
     if (!slot || (skb->mark ^ slot->address) & FILTER_MARK_SLOT)
         return TC_ACT_SHOT;
+    gather_headers(skb);
+    ip = header_at(skb, IP_AT, sizeof(*ip));
     from = bpf_htonl(slot->address);
-    if (!read_headers(skb, &headers) || headers.ethernet.h_proto != bpf_htons(ETH_P_IP) ||
-        headers.ip.ihl != 5 || headers.ip.daddr != from)
+    if (!ip || skb->protocol != bpf_htons(ETH_P_IP) || ip->ihl != 5 || ip->daddr != from)
         return TC_ACT_SHOT;
-    if (!swap_address(skb, IP_AT, DESTINATION, from, to) || !mend_payload(skb, &headers, from, to))
+    swap_address(ip, &ip->daddr, to);
+    if (!mend_payload(skb, ip, from, to))
         return TC_ACT_SHOT;
     __sync_fetch_and_add(&slot->received_bytes, skb->len);
     return TC_ACT_UNSPEC;

@@ -10,8 +10,9 @@ $(bpf_skeleton): bpf/filter.bpf.c bpf/filter.h src/base/guest.h
 		$(BPFTOOL) gen object $(@D)/filter.o $(@D)/filter.bpf.o && \
 		$(BPFTOOL) gen skeleton $(@D)/filter.o name filter_bpf >$@.new && mv $@.new $@
 
+# The kernel hands a program its packet's bounds as integers.
 tidy/bpf/%:
-	@clang-tidy --quiet $(srcdir)/bpf/$* -- $(bpf_cflags)
+	@clang-tidy --quiet --checks=-performance-no-int-to-ptr $(srcdir)/bpf/$* -- $(bpf_cflags)
 
 BUILT_SOURCES += $(bpf_skeleton)
 CLEANFILES += $(bpf_skeleton) generated/bpf/filter.bpf.o generated/bpf/filter.o

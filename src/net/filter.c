@@ -46,6 +46,12 @@ static int set_ranges(struct filter_bpf__rodata *constants, struct ranges opened
         !add_ranges(constants, address_refused_ranges(), true))
         return error_set(err, HUTCH_ERR_TOO_LARGE,
                          "%zu open ranges are too many: merge some into wider ones", opened.count);
+    for (uint32_t i = 0; i < constants->range_count; i++) {
+        const struct filter_range *range = &constants->ranges[i];
+
+        for (uint32_t byte = range->base >> 24; byte <= (range->base | ~range->mask) >> 24; byte++)
+            constants->first_byte_has_range[byte] = true;
+    }
     return 0;
 }
 

@@ -241,6 +241,18 @@ static void datagrams_pass_both_ways_with_or_without_a_checksum(void **state)
     expect_silence(other);
 }
 
+/* With only the Ethernet header at the front of its buffer, and the rest in pages. */
+static void a_scattered_frame_is_read_whole(void **state)
+{
+    struct packet packet = packet_datagram(SERVER, 123, "scattered");
+
+    start();
+    packet.size += 12000; /* padding */
+    packet.virtio.hdr_len = ETH_HLEN;
+    send_from(slot, packet);
+    expect_datagram(slot, SERVER, 123, "scattered");
+}
+
 static void check_rejected(uint32_t address, uint16_t port)
 {
     struct packet error;
@@ -514,6 +526,7 @@ int slot_tests(void)
         slot_test(clones_connect_each_to_its_own_gate),
         slot_test(offloaded_segments_pass_both_ways_after_the_rule_has_gone),
         slot_test(datagrams_pass_both_ways_with_or_without_a_checksum),
+        slot_test(a_scattered_frame_is_read_whole),
         slot_test(every_denied_flow_is_told_at_once),
         slot_test(a_slot_without_a_gate_rejects_what_it_would_pass),
         slot_test(tagged_and_stunted_frames_go_no_further),
