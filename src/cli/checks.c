@@ -16,8 +16,10 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <sys/utsname.h>
 
 #define CGROUP_ROOT "/sys/fs/cgroup"
+#define TUN_DEVICE "/dev/net/tun"
 
 static struct finding check_qemu(const struct patient *patient)
 {
@@ -135,6 +137,46 @@ static struct finding check_kvm(const struct patient *patient)
     return ok("/dev/kvm opens; hutchd tries a real boot on it when it first starts");
 }
 
+static struct finding check_tun(const struct patient *patient)
+{
+    auto_close int fd = open(TUN_DEVICE, O_RDWR | O_CLOEXEC);
+
+    if (fd >= 0)
+        return ok(TUN_DEVICE " opens");
+    if (errno == EACCES)
+        return skipped(TUN_DEVICE " is closed to this user; run as root to check it");
+    return failed("run 'modprobe tun', or give this container the device",
+                  "cannot open " TUN_DEVICE " (%m), so guests can have no network device");
+}
+
+/* Appends the kernel's lists of the modules that it has built in, and of those that it can load. */
+static int list_modules(struct buf *out, struct error *err)
+{
+    struct utsname kernel;
+
+    if (uname(&kernel) < 0)
+        return error_sys(err, "cannot tell the kernel's release");
+    return fs_read(fs_path("/lib/modules/%s/modules.builtin", kernel.release), MiB, out, err)
+               ?: fs_read(fs_path("/lib/modules/%s/modules.dep", kernel.release), 16 * MiB, out,
+                          err);
+}
+
+static struct finding check_filtering(const struct patient *patient)
+{
+    static const char *const needed[] = {"nf_tables", "nft_tproxy", "nft_reject_inet",
+                                         "sch_ingress", "cls_bpf"};
+    auto_buf struct buf modules = {0};
+
+    if (list_modules(&modules, &(struct error){0}) < 0)
+        return skipped("this kernel has no list of modules; hutchd names any that it misses");
+    for (size_t i = 0; i < ARRAY_SIZE(needed); i++) {
+        if (!strstr(buf_text(&modules), fs_path("/%s.ko", needed[i])))
+            return failed("install the rest of this kernel's modules, or use another kernel",
+                          "the kernel has no %s, which the guests' network needs", needed[i]);
+    }
+    return ok("the kernel has nftables with TPROXY, and eBPF for traffic control");
+}
+
 static struct finding check_daemon(const struct patient *patient)
 {
     const struct hutch_daemon_info_result *info = patient->info;
@@ -205,6 +247,8 @@ const struct check checks[] = {
     {"images", check_images},
     {"cgroups", check_cgroups},
     {"kvm", check_kvm},
+    {"tun", check_tun},
+    {"filtering", check_filtering},
     {"daemon", check_daemon},
     {"backend", check_backend},
     {"isolation", check_isolation},

@@ -18,8 +18,10 @@ SMT = "/sys/devices/system/cpu/smt/active"
 MULTIHIT = "/sys/devices/system/cpu/vulnerabilities/itlb_multihit"
 NX_HUGE_PAGES = "/sys/module/kvm/parameters/nx_huge_pages"
 TIMER_PERIOD = "/sys/module/kvm/parameters/min_timer_period_us"
+TUN = "/dev/net/tun"
 RELEASE = "/proc/sys/kernel/osrelease"
 MOUNTS = "/proc/$$/mounts"
+MODULES = f"/lib/modules/{os.uname().release}"
 SWAP_HEADING = "Filename Type Size Used Priority\n"
 
 SOUND_HOST = {
@@ -32,6 +34,8 @@ SOUND_HOST = {
     MULTIHIT: "KVM: Mitigation: Split huge pages\n",
     NX_HUGE_PAGES: "Y\n",
     TIMER_PERIOD: "1000\n",
+    f"{MODULES}/modules.builtin": "kernel/net/nf_tables.ko\nkernel/net/sch_ingress.ko\n",
+    f"{MODULES}/modules.dep": "a/nft_tproxy.ko.xz:\na/nft_reject_inet.ko.xz:\nb/cls_bpf.ko:\n",
 }
 LINUX_6_1 = {RELEASE: "6.1.0-40-amd64\n"}
 CGROUP_V1 = {CONTROLLERS: None} | {
@@ -58,16 +62,21 @@ def doctor(site, *flags, files=None, options="dev,exec"):
     state = shlex.quote(str(site.state))
     script = [
         "mount -t tmpfs none /sys",
+        # A container may have no /lib/modules to mount on.
+        f"mkdir -p {site.folder}/lib/modules",
+        f"mount -t overlay -o lowerdir={site.folder}/lib:/usr/lib none /usr/lib",
+        "mount -t tmpfs none /lib/modules",
         'if found=$(command -v firecracker); then mount --bind /dev/null "$found"; fi',
         f"mount --bind {state} {state}",
         f"mount -o remount,bind,ro,{options} {state}",
     ]
     for n, (path, text) in enumerate((SOUND_HOST | (files or {})).items()):
         if text is None:
+            script += ["mount -t tmpfs none /dev/net"] * (path == TUN)
             continue
         own = site.folder / f"file{n}"
         own.write_text(text)
-        if path.startswith("/sys/"):
+        if path.startswith(("/sys/", MODULES)):
             script.append(f"install -D {own} {path}")
         else:
             script.append(f"mount --bind {own} {path}")
@@ -173,6 +182,15 @@ def test_a_fault_sets_the_exit_status(site):
     assert (found["kernel"]["status"], found["cgroups"]["status"]) == ("failed", "failed")
     assert "hutch setup" in found["kernel"]["fix"]
     assert "memory" in found["cgroups"]["detail"]
+
+
+def test_a_kernel_that_cannot_give_guests_a_network(site):
+    found = complaints(site, files={TUN: None, f"{MODULES}/modules.dep": "a/nft_tproxy.ko:\n"})
+    assert (found["tun"]["status"], found["filtering"]["status"]) == ("failed", "failed")
+    assert "modprobe tun" in found["tun"]["fix"]
+    assert "no nft_reject_inet" in found["filtering"]["detail"]
+    unlisted = checks(site, files={f"{MODULES}/modules.dep": None})
+    assert (unlisted["tun"]["status"], unlisted["filtering"]["status"]) == ("ok", "skipped")
 
 
 def test_the_table_has_each_fix_under_its_finding(site):
