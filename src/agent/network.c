@@ -83,8 +83,8 @@ int network_raise(struct error *err)
 
     if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &loopback) < 0)
         return error_sys(err, "cannot bring up the loopback interface");
-    if (!wire_exists(NULL))
-        return 0;
+    if (!boot_await(wire_exists, NULL))
+        return error_set(err, HUTCH_ERR_NOT_FOUND, "there is no virtio network device");
     if (disable_ipv6(err) < 0 || configure(fd, err) < 0)
         return -1;
     return name_resolver(err);

@@ -40,13 +40,39 @@ static int open_databases(struct host *host, struct error *err)
     return events_inherit(&host->events, host->store, err);
 }
 
+/* Besides the sandboxes, pools may hold as many machines again until they have given way. */
+static uint32_t most_machines(const struct host *host)
+{
+    size_t sandboxes = MAX(host->settings->capacity.sandboxes, host->sandboxes.by_order.count);
+
+    return (uint32_t)MIN(2 * sandboxes, SLOTS_MAX);
+}
+
+static int open_net(struct host *host, int inherited, struct error *err)
+{
+    struct net_settings settings = {host->settings->network.opened, most_machines(host)};
+
+    host->net = net_open(host->loop, &settings, inherited, err);
+    return host->net ? 0 : -1;
+}
+
+static int recover(struct host *host, struct error *err)
+{
+    auto_close int network = -1;
+
+    if (recover_sandboxes(host, err) < 0)
+        return -1;
+    network = recover_network(host);
+    return open_net(host, network, err) ?: recover_slots(host, err);
+}
+
 static int open_parts(struct host *host, struct error *err)
 {
     if (open_vmm(host, err) < 0 || open_databases(host, err) < 0)
         return -1;
 
     /* Recovery comes before the probe, whose VMM must not be given a surviving one's user id. */
-    if (postmortems_load(&host->postmortems, err) < 0 || recover_sandboxes(host, err) < 0 ||
+    if (postmortems_load(&host->postmortems, err) < 0 || recover(host, err) < 0 ||
         probe_backend(host, err) < 0 || capacity_start(&host->capacity, err) < 0 ||
         templates_load(&host->templates, err) < 0 || pools_load(&host->pools, err) < 0)
         return -1;
@@ -98,7 +124,7 @@ struct host *host_probe(struct ev_loop *loop, const struct settings *settings, s
     if (fs_each(fs_path("%s/machines", settings->state_dir), refuse_machine, NULL, err) < 0)
         return NULL;
     host = host_new(loop, settings);
-    if (open_vmm(host, err) == 0 && probe_backend(host, err) == 0)
+    if (open_vmm(host, err) == 0 && open_net(host, -1, err) == 0 && probe_backend(host, err) == 0)
         return host;
     host_free(host);
     return NULL;
@@ -133,6 +159,7 @@ void host_free(struct host *host)
     store_close(host->store);
     vault_fini(&host->vault);
     events_fini(&host->events);
+    net_close(host->net);
     vmm_host_fini(&host->vmm);
     free(host);
 }

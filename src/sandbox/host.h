@@ -2,6 +2,7 @@
 #pragma once
 
 #include "image/boot.h"
+#include "net/net.h"
 #include "sandbox/capacity.h"
 #include "sandbox/pool.h"
 #include "sandbox/postmortem.h"
@@ -22,6 +23,7 @@ struct host {
     struct vault vault;
     struct boot_files boot;
     struct vmm_host vmm;
+    struct net *net;
 
     struct capacity capacity;
     struct templates templates;

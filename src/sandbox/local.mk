@@ -16,4 +16,5 @@ libsandbox_a_SOURCES = \
 	src/sandbox/settings.h \
 	src/sandbox/template.c src/sandbox/template.h
 
-sandbox_libs = libsandbox.a $(vmm_libs) $(secret_libs) $(store_libs) $(image_libs) $(rpc_libs) $(EV_LIBS)
+sandbox_libs = libsandbox.a $(vmm_libs) $(net_libs) $(secret_libs) $(store_libs) $(image_libs) \
+	$(rpc_libs) $(EV_LIBS)

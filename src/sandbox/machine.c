@@ -7,6 +7,8 @@
 
 #define ENTROPY_SIZE 64
 
+_Static_assert(UIDS_PLACES <= SLOTS_MAX, "a slot is numbered after its VMM's user");
+
 static void remember_why(struct machine *machine, const struct error *why)
 {
     machine->why = machine->why ?: mem_new(struct error);
@@ -143,6 +145,19 @@ static int dial(struct link *link)
     return vmm_dial(&container_of(link, struct machine, link)->vmm);
 }
 
+static int open_tap(struct vmm *vmm, struct error *err)
+{
+    return slot_open_tap(&container_of(vmm, struct machine, vmm)->slot, err);
+}
+
+static void init_slot(struct machine *machine)
+{
+    struct net *net = machine->host->net;
+
+    slot_init(&machine->slot, net, uids_place(machine->vmm.uid));
+    machine->vmm.wire = (struct vmm_wire){net_fd(net), machine->slot.tap, open_tap};
+}
+
 static void init(struct machine *machine, struct host *host)
 {
     static const struct link_hooks hooks = {
@@ -165,6 +180,7 @@ struct machine *machine_new(struct host *host, struct vmm_size size,
 
     vmm_init(&machine->vmm, &host->vmm);
     init(machine, host);
+    init_slot(machine);
     machine->vmm.size = size;
     machine->on_failure = on_failure;
     machine->owner = owner;
@@ -186,6 +202,40 @@ struct machine *machine_adopt(struct host *host, const char *id, const char *bac
     return machine;
 }
 
+static void lose_network(struct machine *machine, const struct error *cause)
+{
+    struct error err;
+
+    (void)error_set(&err, HUTCH_ERR_SANDBOX_FAILED,
+                    "its network was lost while no daemon was running (%s)", cause->message);
+    remember_why(machine, &err);
+}
+
+int machine_open_network(struct machine *machine)
+{
+    struct error err;
+    int network;
+
+    if (machine->why)
+        return -1;
+    network = vmm_open_network(&machine->vmm, &err);
+    if (network < 0)
+        lose_network(machine, &err);
+    return network;
+}
+
+/* One that is lost gets no slot, so its TAP is swept away with the other leftovers. */
+void machine_adopt_slot(struct machine *machine)
+{
+    struct error err;
+
+    if (machine->why)
+        return;
+    init_slot(machine);
+    if (slot_adopt(&machine->slot, &err) < 0)
+        lose_network(machine, &err);
+}
+
 void machine_resume(struct machine *machine)
 {
     if (machine->why) {
@@ -202,6 +252,7 @@ void machine_free(struct machine *machine, const struct error *why)
     if (!machine)
         return;
     machine_let_go(machine, why);
+    slot_fini(&machine->slot);
     vmm_fini(&machine->vmm);
     rpc_value_free(machine->setup);
     rpc_value_free(machine->trust);

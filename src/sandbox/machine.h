@@ -1,12 +1,13 @@
 /*
- * A virtual machine and the link to its agent, with no identity of its own: a template, a pool and
- * a sandbox each drive one.
+ * A virtual machine, its network slot and the link to its agent, with no identity of its own: a
+ * template, a pool and a sandbox each drive one.
  *
  * Each long operation ends the step that `op`, its owner's, is in. One runs at a time. If the
  * owner's step is cancelled, it must call machine_forget(), and later machine_destroy().
  */
 #pragma once
 
+#include "net/slot.h"
 #include "sandbox/heartbeat.h"
 #include "vmm/vmm.h"
 
@@ -22,6 +23,9 @@ struct machine {
 
     struct vmm vmm;
     struct link link;
+    /* The owner may watch it once the machine has started, and unwatches before machine_destroy().
+     */
+    struct slot slot;
     const char *failed_step; /* of the operation that failed */
     bool paused;
 
@@ -42,10 +46,13 @@ struct machine *machine_new(struct host *host, struct vmm_size size,
                             void (*on_failure)(void *owner, const struct error *err), void *owner);
 
 /*
- * Takes over a VMM that an earlier daemon left, and blocks. When the machine has an owner,
- * machine_resume() reconnects to it, or reports there and then that it has died.
+ * Taking over a machine that an earlier daemon left, in steps that block: first its VMM, which may
+ * yield the slots' namespace (or -1), and its slot once the host has that open. When the machine
+ * has an owner, machine_resume() reconnects to it, or reports there and then that it is lost.
  */
 struct machine *machine_adopt(struct host *host, const char *id, const char *backend);
+int machine_open_network(struct machine *machine);
+void machine_adopt_slot(struct machine *machine);
 void machine_resume(struct machine *machine);
 
 /* Frees one that has been destroyed. One that is idle is left running, and `why` fails its calls.

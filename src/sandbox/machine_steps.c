@@ -71,6 +71,16 @@ static int make_disk(struct op *op, struct error *err)
     return disk_create(vmm_disk_path(vmm_of(op)), vmm_of(op)->size.disk_mib, err);
 }
 
+static int make_slot(struct op *op, struct error *err)
+{
+    return slot_create(&machine_of(op)->slot, vmm_of(op)->uid, err);
+}
+
+static int remove_slot(struct op *op, struct error *err)
+{
+    return slot_destroy(&machine_of(op)->slot, err);
+}
+
 static int limit(struct op *op, struct error *err)
 {
     return vmm_limit(vmm_of(op), err);
@@ -219,6 +229,7 @@ static void set_up(struct op *op)
 static const struct step boot_steps[] = {
     {"jail",   .work = make_jail, .undo_work = remove_jail},
     {"disk",   .work = make_disk},
+    {"slot",   .work = make_slot, .undo_work = remove_slot},
     {"limits", .work = limit},
     {"spawn",  .work = spawn, .undo_work = kill_vmm},
     {"load",   .run = load,   .cancel = forget_command,  .timeout_ms = VMM_TIMEOUT_MS, .undo = unload},
@@ -230,6 +241,7 @@ static const struct step boot_steps[] = {
 static const struct step restore_steps[] = {
     {"turn",   .run = take_turn, .cancel = leave_line},
     {"jail",   .work = make_jail, .undo_work = remove_jail},
+    {"slot",   .work = make_slot, .undo_work = remove_slot},
     {"limits", .work = limit},
     {"spawn",  .work = spawn, .undo_work = kill_vmm},
     {"load",   .run = load,   .cancel = forget_command,  .timeout_ms = VMM_TIMEOUT_MS, .undo = unload},

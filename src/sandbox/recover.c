@@ -45,6 +45,26 @@ int recover_sandboxes(struct host *host, struct error *err)
     return result;
 }
 
+int recover_network(struct host *host)
+{
+    list_each (sandbox, &host->sandboxes.all, struct sandbox, node) {
+        int network = sandbox->machine ? machine_open_network(sandbox->machine) : -1;
+
+        if (network >= 0)
+            return network;
+    }
+    return -1;
+}
+
+int recover_slots(struct host *host, struct error *err)
+{
+    list_each (sandbox, &host->sandboxes.all, struct sandbox, node) {
+        if (sandbox->machine)
+            machine_adopt_slot(sandbox->machine);
+    }
+    return net_sweep(host->net, err);
+}
+
 void recover_resume(struct host *host)
 {
     list_each (sandbox, &host->sandboxes.all, struct sandbox, node)

@@ -1,6 +1,7 @@
 /* What the operator decides about sandboxes. docs/configuration.md describes each. */
 #pragma once
 
+#include "policy/address.h"
 #include "secret/vault.h"
 #include "store/events.h"
 #include "vmm/vmm.h"
@@ -12,6 +13,10 @@ struct capacity_settings {
     uint32_t memory_mib; /* 0 for all that the host has */
     double cpu_overcommit, memory_overcommit, disk_overcommit;
     uint32_t memory_reserve_mib, disk_reserve_mib;
+};
+
+struct network_settings {
+    struct ranges opened;
 };
 
 struct settings {
@@ -30,6 +35,7 @@ struct settings {
     struct capacity_settings capacity;
     struct audit_settings audit;
     struct vault_settings secrets;
+    struct network_settings network;
 };
 
 /* A size as a caller gives it, with the defaults in place of its zeros. */

@@ -18,6 +18,7 @@ struct vmm_backend {
     /* These block. `spawn` gets the descriptors for the VMM's output, and returns a pidfd. */
     int (*spawn)(struct vmm *vmm, int console, int errors, struct error *err);
     int (*seal)(struct vmm *vmm, struct error *err);
+    int (*open_network)(struct vmm *vmm, struct error *err);
 
     /* `attach` makes `vmm->driver`. Each command ends in vmm_answer(), or in the VMM's failure. */
     void (*attach)(struct vmm *vmm);

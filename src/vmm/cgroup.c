@@ -215,8 +215,23 @@ static bool is_kernel_thread(pid_t pid)
     return field && strtoul(field, NULL, 10) & PF_KTHREAD;
 }
 
-/* On older kernels, KVM puts a kernel thread of its own in the VMM's group. */
-static pid_t first_member(const char *group)
+/* Which members are meant: those that run as `uid`, or those that do not. */
+struct choice {
+    uid_t uid;
+    bool matching;
+};
+
+static const struct choice anyone = {(uid_t)-1, false};
+
+static bool is_chosen(pid_t pid, struct choice choice)
+{
+    bool matches = read_figure(fs_path("/proc/%d", pid), "status", "\nUid:") == choice.uid;
+
+    /* On older kernels, KVM puts a kernel thread of its own in the VMM's group. */
+    return matches == choice.matching && !is_kernel_thread(pid);
+}
+
+static pid_t first_member(const char *group, struct choice choice)
 {
     auto_buf struct buf members = {0};
 
@@ -224,34 +239,56 @@ static pid_t first_member(const char *group)
     for (char *rest = buf_text(&members), *line; (line = strsep(&rest, "\n"));) {
         pid_t pid = (pid_t)strtol(line, NULL, 10);
 
-        if (pid > 0 && !is_kernel_thread(pid))
+        if (pid > 0 && is_chosen(pid, choice))
             return pid;
     }
     return 0;
 }
 
 /* Looks twice, so that a process number that was reused in between is not mistaken for ours. */
-static int open_member(const char *group)
+static int open_member(const char *group, struct choice choice, pid_t *pid)
 {
-    pid_t pid = first_member(group);
-    auto_close int pidfd = pid > 0 ? pidfd_open(pid, 0) : -1;
+    auto_close int pidfd = (*pid = first_member(group, choice)) > 0 ? pidfd_open(*pid, 0) : -1;
 
-    return pidfd >= 0 && first_member(group) == pid ? take_fd(&pidfd) : -1;
+    return pidfd >= 0 && first_member(group, choice) == *pid ? take_fd(&pidfd) : -1;
 }
 
-int cgroup_open_member(const char *folder, struct error *err)
+/* Returns whether there was one. */
+static bool kill_member(const char *group, struct choice choice)
 {
-    int pidfd = open_member(fs_path("%s/" LINKS "/0", folder));
+    pid_t pid;
+    auto_close int pidfd = open_member(group, choice, &pid);
+
+    if (pidfd >= 0)
+        pidfd_send_signal(pidfd, SIGKILL, NULL, 0);
+    return pid > 0;
+}
+
+int cgroup_open_member(const char *folder, uid_t uid, pid_t *pid, struct error *err)
+{
+    int pidfd = open_member(fs_path("%s/" LINKS "/0", folder), (struct choice){uid, true}, pid);
 
     return pidfd >= 0 ? pidfd : error_set(err, HUTCH_ERR_NOT_FOUND, "its process is gone");
 }
 
-bool cgroup_saw_oom_kill(const char *folder)
+int cgroup_kill_others(const char *folder, uid_t uid, struct error *err)
+{
+    const char *group = fs_path("%s/" LINKS "/0", folder);
+
+    for (int tries = 1; kill_member(group, (struct choice){uid, false}); tries++) {
+        if (tries == REMOVE_TRIES)
+            return error_set(err, HUTCH_ERR_TIMEOUT, "a process in %s has outlived SIGKILL", group);
+        usleep(REMOVE_PAUSE_US);
+    }
+    return 0;
+}
+
+uint64_t cgroup_count_oom_kills(const char *folder)
 {
     const char *group = fs_path("%s/" LINKS "/%d", folder, CGROUP_MEMORY);
 
-    return read_figure(group, "memory.events", "\noom_kill ") > 0 ||
-           read_figure(group, "memory.oom_control", "\noom_kill ") > 0;
+    return read_figure(group, "memory.events", "\noom_kill ")
+               ?: read_figure(group, "memory.oom_control", "\noom_kill ");
 }
 
 static int remove_one(void *links, const char *name, struct error *err)
@@ -259,13 +296,9 @@ static int remove_one(void *links, const char *name, struct error *err)
     auto_free char *group = realpath(fs_path("%s/%s", (char *)links, name), NULL);
 
     for (int tries = 1; group && rmdir(group) < 0 && errno != ENOENT; tries++) {
-        auto_close int pidfd = -1;
-
         if (errno != EBUSY || tries == REMOVE_TRIES)
             return error_sys(err, "cannot remove the cgroup %s", group);
-        pidfd = open_member(group);
-        if (pidfd >= 0)
-            pidfd_send_signal(pidfd, SIGKILL, NULL, 0);
+        kill_member(group, anyone);
         usleep(REMOVE_PAUSE_US);
     }
     return 0;

@@ -43,11 +43,14 @@ int cgroup_create(const struct cgroup_parent *parent, const char *folder, const 
 /* Moves the caller, which must have one thread, into the groups. */
 int cgroup_join(const char *folder, struct error *err);
 
-/* Returns a pidfd for the process in the groups, or -1. */
-int cgroup_open_member(const char *folder, struct error *err);
+/* Returns a pidfd for the member that runs as `uid`, or -1. */
+int cgroup_open_member(const char *folder, uid_t uid, pid_t *pid, struct error *err);
 
-/* Whether the kernel has killed a member for want of memory. It only reads counters in memory. */
-bool cgroup_saw_oom_kill(const char *folder);
+/* Kills the members that run as anyone else, and waits for them to go. */
+int cgroup_kill_others(const char *folder, uid_t uid, struct error *err);
+
+/* How many members the kernel has killed for want of memory. It only reads counters in memory. */
+uint64_t cgroup_count_oom_kills(const char *folder);
 
 /* Kills what is in the groups, and removes them. */
 int cgroup_remove(const char *folder, struct error *err);

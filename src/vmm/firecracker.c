@@ -10,6 +10,7 @@
 
 #define OVERHEAD_MIB 32
 #define GUEST_CID 3 /* the host's end is a Unix socket, so all guests can have the same */
+#define INTERFACE "wire"
 
 /* Firecracker exits on a keyboard controller's reset, and none of its devices needs a bounce. */
 #define KERNEL_ARGS "reboot=k swiotlb=noforce " GUEST_KERNEL_ARGS " " GUEST_LINK_VSOCK
@@ -76,6 +77,8 @@ static void configure(struct driver *driver)
                 drive->name, "path_on_host", drive->name, "is_root_device", false, "is_read_only",
                 drive->read_only, "rate_limiter", disk_limiter(vmm->host->settings));
     }
+    request(driver, "PUT /network-interfaces/" INTERFACE, "{ss ss ss}", "iface_id", INTERFACE,
+            "host_dev_name", vmm->wire.tap, "guest_mac", GUEST_MAC_TEXT);
     request(driver, "PUT /vsock", "{si ss}", "guest_cid", GUEST_CID, "uds_path",
             FIRECRACKER_LINK_SOCKET);
     driver->unstarted = true;
@@ -83,8 +86,9 @@ static void configure(struct driver *driver)
 
 static void restore(struct driver *driver)
 {
-    request(driver, "PUT /snapshot/load", "{ss s{ss ss}}", "snapshot_path", "state", "mem_backend",
-            "backend_type", "File", "backend_path", "memory");
+    request(driver, "PUT /snapshot/load", "{ss s{ss ss} s[{ss ss}]}", "snapshot_path", "state",
+            "mem_backend", "backend_type", "File", "backend_path", "memory", "network_overrides",
+            "iface_id", INTERFACE, "host_dev_name", driver->vmm->wire.tap);
     /* A snapshot brings the limits that were set when it was taken. */
     for (const struct drive *drive = drives; drive < drives + ARRAY_SIZE(drives); drive++) {
         request(driver, fs_path("PATCH /drives/%s", drive->name), "{ss so}", "drive_id",
@@ -173,6 +177,7 @@ const struct vmm_backend firecracker_backend = {
     .discover = discover,
     .spawn = firecracker_jail_spawn,
     .seal = firecracker_jail_seal,
+    .open_network = firecracker_jail_open_network,
     .attach = attach,
     .detach = detach,
     .command = command,

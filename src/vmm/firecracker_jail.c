@@ -9,6 +9,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <sys/pidfd.h>
 #include <sys/stat.h>
 
 #define LOG "errors"
@@ -80,8 +81,8 @@ int firecracker_jail_spawn(struct vmm *vmm, int console, int errors, struct erro
         &(struct spawn){
             .argv = argv,
             .env = (const char *[]){NULL},
-            .fds = (int[]){-1, console, errors},
-            .fd_count = 3,
+            .fds = (int[]){-1, console, errors, [JAIL_NETWORK_FD] = vmm->wire.network},
+            .fd_count = JAIL_NETWORK_FD + 1,
             .detached = true,
         },
         err);
@@ -126,6 +127,17 @@ int firecracker_jail_seal(struct vmm *vmm, struct error *err)
     closedir(root);
     /* The jailer's devices have gone too, and a boot opens KVM only when it starts. */
     return result < 0 || vmm->snapshot ? result : vmm_furnish_kvm(vmm, err);
+}
+
+int firecracker_jail_open_network(struct vmm *vmm, struct error *err)
+{
+    auto_close int network =
+        open(fs_path("/proc/%d/ns/net", vmm->adopted_pid), O_RDONLY | O_CLOEXEC);
+
+    /* If it is still there afterwards, the number was still its own. */
+    if (network < 0 || pidfd_send_signal(vmm->pidfd, 0, NULL, 0) < 0)
+        return error_sys(err, "cannot open Firecracker's network namespace");
+    return take_fd(&network);
 }
 
 int firecracker_jail_dial(struct vmm *vmm, const char *name)

@@ -50,9 +50,16 @@ static int bind_mount(const char *from, const char *to, unsigned long flags)
 
 static int enter_namespaces(struct error *err)
 {
-    if (unshare(CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP) < 0 ||
+    if (unshare(CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP) < 0 ||
         sethostname("", 0) < 0)
         return error_sys(err, "cannot make namespaces");
+    return 0;
+}
+
+static int join_network(struct error *err)
+{
+    if (setns(JAIL_NETWORK_FD, CLONE_NEWNET) < 0 || close(JAIL_NETWORK_FD) < 0)
+        return error_sys(err, "cannot join the slots' network namespace");
     return 0;
 }
 
@@ -83,6 +90,8 @@ static int confine(const char *folder, const char *user, struct error *err)
 {
     uint64_t uid;
 
+    if (unshare(CLONE_NEWNET) < 0)
+        return error_sys(err, "cannot make a network namespace");
     if (units_count(user, 1, UINT32_MAX - 1, &uid, err) < 0 ||
         enter_root(fs_path("%s/root", folder), err) < 0 || privilege_drop((uid_t)uid, err) < 0)
         return -1;
@@ -101,7 +110,7 @@ static int jail(int argc, char **argv, struct error *err)
     if (cgroup_join(argv[1], err) < 0 || limit_resources(file_size_max, err) < 0 ||
         enter_namespaces(err) < 0)
         return -1;
-    if (!text_equal(argv[2], JAIL_OWN_JAILER) && confine(argv[1], argv[2], err) < 0)
+    if (text_equal(argv[2], JAIL_OWN_JAILER) ? join_network(err) : confine(argv[1], argv[2], err))
         return -1;
     execv(argv[4], argv + 4);
     return error_sys(err, "cannot run %s", argv[4]);

@@ -16,6 +16,9 @@
 /* Holds the seccomp filter, as BPF instructions. */
 #define JAIL_FILTER_FD 3
 
+/* With JAIL_OWN_JAILER, in the filter's place: a network namespace to join, not an empty one. */
+#define JAIL_NETWORK_FD 3
+
 /*
  * The program is linked dynamically, so it starts with the host's /usr mounted, read-only, on this
  * folder of its root. Removing the folder from outside takes that mount away.

@@ -13,7 +13,10 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <linux/if_tun.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/pidfd.h>
 #include <sys/stat.h>
 
 #define OVERHEAD_MIB 64
@@ -83,14 +86,15 @@ static int open_saved(struct vmm *vmm, const char *name, struct error *err)
 
 static int spawn(struct vmm *vmm, int console, int errors, struct error *err)
 {
-    auto_close int memory = -1, state = -1, filter = -1, monitor = -1, agent = -1;
+    auto_close int memory = -1, state = -1, filter = -1, monitor = -1, agent = -1, tap = -1;
     auto_with(qemu_args_fini) struct qemu_args args = {0};
 
     /* The sockets are ours to make, so they can be dialled at once and QEMU needs no socket(). */
     if (furnish(vmm, err) < 0 || (memory = open_saved(vmm, "memory", err)) < 0 ||
         (state = open_saved(vmm, "state", err)) < 0 || (filter = qemu_filter_open(err)) < 0 ||
         (monitor = sock_listen(vmm_path(vmm, "monitor.sock"), 0600, err)) < 0 ||
-        (agent = sock_listen(vmm_path(vmm, "link.sock"), 0600, err)) < 0)
+        (agent = sock_listen(vmm_path(vmm, "link.sock"), 0600, err)) < 0 ||
+        (tap = vmm->wire.open_tap(vmm, err)) < 0)
         return -1;
 
     qemu_args_add(&args, "%s", vmm->host->jailer);
@@ -109,7 +113,8 @@ static int spawn(struct vmm *vmm, int console, int errors, struct error *err)
                            [JAIL_FILTER_FD] = filter,
                            [QEMU_MONITOR_FD] = monitor,
                            [QEMU_LINK_FD] = agent,
-                           [QEMU_STATE_FD] = state},
+                           [QEMU_STATE_FD] = state,
+                           [QEMU_TAP_FD] = tap},
             .fd_count = QEMU_FD_COUNT,
             .detached = true,
         },
@@ -123,6 +128,15 @@ static int seal(struct vmm *vmm, struct error *err)
     if (rmdir(vmm_jail_path(vmm, JAIL_SYSTEM)) < 0)
         return error_sys(err, "cannot take /usr out of the jail");
     return 0;
+}
+
+/* QEMU's own namespace is empty. Only its descriptor of the TAP leads to the slots'. */
+static int open_network(struct vmm *vmm, struct error *err)
+{
+    auto_close int tap = pidfd_getfd(vmm->pidfd, QEMU_TAP_FD, 0);
+    int network = tap < 0 ? -1 : ioctl(tap, TUNGETDEVNETNS);
+
+    return network < 0 ? error_sys(err, "cannot follow QEMU's TAP to its namespace") : network;
 }
 
 static struct driver *driver_of(struct qmp *monitor)
@@ -215,6 +229,7 @@ const struct vmm_backend qemu_backend = {
     .discover = discover,
     .spawn = spawn,
     .seal = seal,
+    .open_network = open_network,
     .attach = attach,
     .detach = detach,
     .command = command,

@@ -74,6 +74,15 @@ static void add_devices(struct qemu_args *args, const struct vmm_settings *setti
     option(args, "-device", "virtserialport,chardev=link,name=" GUEST_SERIAL_NAME);
 }
 
+/* QEMU sees that the TAP has virtio headers, and then offers the guest every offload. */
+static void add_network(struct qemu_args *args)
+{
+    option(args, "-netdev", "tap,id=wire,fd=%d", QEMU_TAP_FD);
+    option(args, "-device", "virtio-net-device,netdev=wire,guest_announce=off,mac=" GUEST_MAC_TEXT);
+    /* After a restore QEMU would tell the switches where the guest now is, and be refused. */
+    option(args, "-global", "migration.announce-rounds=0");
+}
+
 static void add_kernel(struct qemu_args *args, const struct vmm_host *host)
 {
     char clock[64] = "";
@@ -102,6 +111,7 @@ void qemu_args_describe(struct qemu_args *args, const struct vmm_host *host, str
 
     add_machine(args, host, size, boot);
     add_devices(args, host->settings);
+    add_network(args);
     if (boot)
         add_kernel(args, host);
     else

@@ -6,7 +6,7 @@
 #define QEMU_ARGS_MAX 96
 
 /* The descriptors that QEMU starts with, beyond those of jail.h and qemu_filter.h. */
-enum { QEMU_MONITOR_FD = 4, QEMU_LINK_FD, QEMU_STATE_FD, QEMU_FD_COUNT };
+enum { QEMU_MONITOR_FD = 4, QEMU_LINK_FD, QEMU_STATE_FD, QEMU_TAP_FD, QEMU_FD_COUNT };
 
 /* A zeroed one is empty. It always ends with NULL. */
 struct qemu_args {

@@ -4,6 +4,7 @@
 #include "base/syscalls.h"
 
 #include <fcntl.h>
+#include <linux/if_tun.h>
 #include <linux/kvm.h>
 #include <pthread.h>
 #include <sched.h>
@@ -49,6 +50,12 @@ static const struct syscall_rule rules[] = {
     ALLOW(sendmsg), ALLOW(shutdown), ALLOW(getsockname), ALLOW(getpeername), ALLOW(getsockopt),
     ALLOW_WHEN(ioctl, 1, _IOC_TYPEMASK << _IOC_TYPESHIFT, KVMIO << _IOC_TYPESHIFT),
     ALLOW_WHEN(fallocate, 1, FALLOC_FL_PUNCH_HOLE, FALLOC_FL_PUNCH_HOLE),
+
+    /* The TAP: its frames' format, but not its name, owner, link type, lifetime or programs. */
+    ALLOW_WHEN(ioctl, 1, UINT32_MAX, TUNGETIFF),
+    ALLOW_WHEN(ioctl, 1, UINT32_MAX, TUNGETVNETHDRSZ),
+    ALLOW_WHEN(ioctl, 1, UINT32_MAX, TUNSETVNETHDRSZ),
+    ALLOW_WHEN(ioctl, 1, UINT32_MAX, TUNSETOFFLOAD),
 
     /* Files in the jail. */
     ALLOW(access), ALLOW(readlink), ALLOW(fstat), ALLOW(newfstatat), ALLOW(fstatfs),

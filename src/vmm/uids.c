@@ -53,16 +53,15 @@ void uids_fini(struct uids *uids)
 
 static void mark(struct uids *uids, uid_t uid, bool taken)
 {
-    if (uid - uids->first < UIDS_PER_BLOCK)
-        uids->taken[uid - uids->first] = taken;
+    uids->taken[uids_place(uid)] = taken;
     uids->in_use += taken ? 1 : -1U;
 }
 
 uid_t uids_take(struct uids *uids)
 {
-    assert(uids->in_use < UIDS_PER_BLOCK);
+    assert(uids->in_use < UIDS_PLACES);
     do
-        uids->next = (uids->next + 1) % UIDS_PER_BLOCK;
+        uids->next = (uids->next + 1) % UIDS_PLACES;
     while (uids->taken[uids->next]);
     mark(uids, uids->first + uids->next, true);
     return uids->first + uids->next;

@@ -15,6 +15,7 @@
 #define KILL_TIMEOUT_MS 30000
 #define THREADS_SPARE 80     /* beside one for each CPU; most are for disk I/O */
 #define CPU_SPARE_PERCENT 25 /* for the devices */
+#define GATE_MIB 64          /* hardly any gate uses it, so it is no part of the footprint */
 #define QUOTE_MAX 200
 
 static const char *const saved_files[] = {"memory", "state", "disk"};
@@ -73,8 +74,26 @@ int vmm_adopt(struct vmm *vmm, struct vmm_host *host, const char *id, const char
     uids_retake(&host->uids, vmm->uid);
     if (open_logs(vmm, err) < 0)
         return -1;
-    vmm->pidfd = cgroup_open_member(vmm->folder, err);
-    return vmm->pidfd < 0 ? -1 : 0;
+    vmm->pidfd = cgroup_open_member(vmm->folder, vmm->uid, &vmm->adopted_pid, err);
+    if (vmm->pidfd < 0)
+        return -1;
+    vmm->gate_oom_kills = cgroup_count_oom_kills(vmm->folder);
+    /* A gate that has stayed on would keep its connections, and answer to no policy. */
+    return cgroup_kill_others(vmm->folder, vmm->uid, err);
+}
+
+int vmm_open_network(struct vmm *vmm, struct error *err)
+{
+    auto_close int network = vmm->backend->open_network(vmm, err);
+    struct stat theirs, ours;
+
+    if (network < 0)
+        return -1;
+    if (fstat(network, &theirs) < 0 || stat("/proc/thread-self/ns/net", &ours) < 0)
+        return error_sys(err, "cannot tell one network namespace from another");
+    if (theirs.st_dev == ours.st_dev && theirs.st_ino == ours.st_ino)
+        return error_set(err, HUTCH_ERR_INVALID_STATE, "its TAP is in the daemon's own network");
+    return take_fd(&network);
 }
 
 int vmm_sweep(struct vmm_host *host, const char *id, struct error *err)
@@ -135,7 +154,7 @@ int vmm_remove_jail(struct vmm *vmm, struct error *err)
 int vmm_limit(struct vmm *vmm, struct error *err)
 {
     struct cgroup_limits limits = {
-        .memory_mib = vmm_footprint_mib(vmm->host, vmm->size),
+        .memory_mib = vmm_footprint_mib(vmm->host, vmm->size) + GATE_MIB,
         .cpu_percent = vmm->size.cpus * 100 + CPU_SPARE_PERCENT,
         .pids = vmm->size.cpus + THREADS_SPARE,
     };
@@ -206,6 +225,20 @@ void vmm_fail(struct vmm *vmm, const struct error *err)
     vmm->on_failure(vmm, err);
 }
 
+/* The group has one count for both its members. */
+static bool has_unexplained_oom_kill(const struct vmm *vmm)
+{
+    return cgroup_count_oom_kills(vmm->folder) > vmm->gate_oom_kills;
+}
+
+bool vmm_gate_ran_out_of_memory(struct vmm *vmm)
+{
+    if (!has_unexplained_oom_kill(vmm))
+        return false;
+    vmm->gate_oom_kills++;
+    return true;
+}
+
 static int explain_exit(struct vmm *vmm, struct error *err)
 {
     const enum hutch_code code = HUTCH_ERR_SANDBOX_FAILED;
@@ -217,7 +250,8 @@ static int explain_exit(struct vmm *vmm, struct error *err)
     tail_drain(&vmm->console);
     tail_drain(&vmm->errors);
 
-    if (cgroup_saw_oom_kill(vmm->folder))
+    if ((!end.si_pid || (end.si_code == CLD_KILLED && end.si_status == SIGKILL)) &&
+        has_unexplained_oom_kill(vmm))
         return error_set(err, code, "the VMM was killed: it, or the host, ran out of memory");
     if (end.si_pid && end.si_code != CLD_EXITED)
         return error_set(err, code, "the VMM was killed by signal %d (SIG%s)", end.si_status,

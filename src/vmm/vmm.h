@@ -37,11 +37,21 @@ enum vmm_command {
     VMM_SAVE, /* of a paused guest that was booted; its link must be closed */
 };
 
+struct vmm;
+
+/* The guest's TAP. Each back end takes it in the way that suits it. */
+struct vmm_wire {
+    int network; /* the namespace that it is in */
+    const char *tap;
+    int (*open_tap)(struct vmm *vmm, struct error *err); /* with virtio headers; blocks */
+};
+
 struct vmm {
     /* The owner sets these after vmm_init(). */
     struct vmm_size size;
     const char *image;    /* read up to vmm_make_jail() */
     const char *snapshot; /* a folder, read up to vmm_spawn(); NULL to boot */
+    struct vmm_wire wire; /* its TAP must exist by vmm_spawn() */
     /* The VMM has died or is of no more use. Runs at most once, between watch and unwatch. */
     void (*on_failure)(struct vmm *vmm, const struct error *err);
 
@@ -53,6 +63,8 @@ struct vmm {
     char *folder;
     uid_t uid;
     int pidfd;
+    pid_t adopted_pid;
+    uint64_t gate_oom_kills;
     ev_io exited;
     bool failed;
     struct op *waiter;
@@ -61,9 +73,13 @@ struct vmm {
 
 void vmm_init(struct vmm *vmm, struct vmm_host *host);
 
-/* Takes over a VMM that an earlier daemon started, in place of vmm_init(). Blocks. */
+/* Takes over a VMM that an earlier daemon started, in place of vmm_init(); ends its gate. Blocks.
+ */
 int vmm_adopt(struct vmm *vmm, struct vmm_host *host, const char *id, const char *backend,
               struct error *err);
+
+/* After vmm_adopt(): a descriptor of the network namespace that its TAP is in, or -1. Blocks. */
+int vmm_open_network(struct vmm *vmm, struct error *err);
 
 /* A VMM that is still there is left running. */
 void vmm_fini(struct vmm *vmm);
@@ -73,6 +89,18 @@ int vmm_sweep(struct vmm_host *host, const char *id, struct error *err);
 
 /* The most memory that a VMM of this size may use, its guest's included. */
 uint64_t vmm_footprint_mib(const struct vmm_host *host, struct vmm_size size);
+
+/* The user that the guest's gate runs as. It joins the VMM's cgroups, by `folder`. */
+static inline uid_t vmm_gate_uid(const struct vmm *vmm)
+{
+    return vmm->uid + UIDS_PLACES;
+}
+
+/*
+ * For when the gate has died of a SIGKILL that the daemon did not send. Returns whether that was
+ * for want of memory, and keeps it from being taken for the cause of the VMM's own end later on.
+ */
+bool vmm_gate_ran_out_of_memory(struct vmm *vmm);
 
 /* Where the caller puts the disk of a guest that is to boot, after vmm_make_jail(). */
 #define vmm_disk_path(vmm) fs_path("%s/root/disk", (vmm)->folder)

@@ -53,7 +53,7 @@ def test_two_daemons_share_a_host_and_nothing_else(daemon, new_daemon):
     other = new_daemon().start()
     ours, theirs = daemon.connect().create(name="same"), other.connect().create(name="same")
     disks = [daemon.machine_of(ours) / "root/disk", other.machine_of(theirs) / "root/disk"]
-    assert disks[0].stat().st_uid // 8192 != disks[1].stat().st_uid // 8192
+    assert disks[0].stat().st_uid // 16384 != disks[1].stat().st_uid // 16384
     assert other.connect().refused("sandbox.get", sandbox=ours.id).code == "sandbox_not_found"
     other.stop()
     assert ours.sh("echo on") == "on\n"

@@ -42,12 +42,17 @@ def test_it_has_its_own_user_no_capability_and_a_seccomp_filter(daemon, client, 
 
 
 @pytest.mark.lab
-def test_it_has_its_own_namespaces_and_no_network(daemon, vmm):
+def test_it_has_its_own_namespaces_and_none_of_the_hosts_network(daemon, vmm):
     for name in ("mnt", "pid", "net", "ipc", "uts", "cgroup"):
         assert (vmm / "ns" / name).readlink() != Path("/proc/self/ns", name).readlink(), name
-    devices = (vmm / "net/dev").read_text().splitlines()[2:]
-    assert "eth0:" not in [line.split()[0] for line in devices]
-    assert (vmm / "net/route").read_text().splitlines()[1:] == []
+    if daemon.backend.name == "firecracker":
+        assert (vmm / "ns/net").samefile(daemon.network())
+    else:
+        devices = {
+            line.split(":")[0].strip() for line in (vmm / "net/dev").read_text().splitlines()
+        }
+        assert not devices & {"eth0", *daemon.taps()}
+        assert (vmm / "net/route").read_text().splitlines()[1:] == []
     assert (vmm / "environ").read_bytes() == b""
 
 

@@ -57,6 +57,7 @@ static void scene_init(struct scene *scene, const char *session)
         .recording = json_load_file(FIRECRACKER_RECORDING, 0, NULL),
     };
     scene->vmm.size = (struct vmm_size){.cpus = 2, .memory_mib = 256};
+    scene->vmm.wire.tap = "first";
     scene->vmm.uid = geteuid();
     scene->vmm.on_failure = on_failure;
     scene->engine = (struct engine){.loop = scene->host.loop, .time_scale = 1};
@@ -179,6 +180,7 @@ static void a_guest_is_booted_paused_and_saved(void **state)
 static void play_restore(struct scene *scene, struct cut cut)
 {
     scene->vmm.snapshot = "template";
+    scene->vmm.wire.tap = "second";
     scene->settings = (struct vmm_settings){.disk_mib_per_s = 5 << 10, .disk_iops = 300};
     assert_ok(carry_out(scene, VMM_LOAD, cut));
     assert_ok(carry_out(scene, VMM_RESUME, cut));
@@ -202,6 +204,7 @@ static void play_no_kernel(struct scene *scene, struct cut cut)
 static void play_no_state(struct scene *scene, struct cut cut)
 {
     scene->vmm.snapshot = "template";
+    scene->vmm.wire.tap = "second";
     assert_refused(carry_out(scene, VMM_LOAD, cut), HUTCH_ERR_SANDBOX_FAILED,
                    "PUT /snapshot/load: ");
     assert_contains(failure.message, "No such file or directory");

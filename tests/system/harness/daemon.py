@@ -23,6 +23,7 @@ SETTINGS = {
 }
 # What one state folder can take over from another, to save booting and probing again.
 INHERITED = ("kernel", "images", "boot", "templates", "probe")
+TAP = "slot"  # how their names start
 
 
 def link_or_copy(source, target):
@@ -30,6 +31,11 @@ def link_or_copy(source, target):
         os.link(source, target)
     except OSError:
         subprocess.run(["cp", "-p", "--sparse=always", source, target], check=True)
+
+
+def uid_of(pid):
+    with suppress(FileNotFoundError, ProcessLookupError):
+        return int(Path(f"/proc/{pid}/status").read_text().split("\nUid:")[1].split()[0])
 
 
 class Daemon:
@@ -124,10 +130,27 @@ class Daemon:
 
     @staticmethod
     def pid_in(machine):
+        """Its gate may be in the group too and, on older kernels, a kernel thread of KVM's."""
         members = (machine / "cgroups/0/cgroup.procs").read_text().split()
-        # On older kernels, a kernel thread of KVM's is there too.
-        (pid,) = (pid for pid in members if Path(f"/proc/{pid}/cmdline").read_bytes())
+        (pid,) = (pid for pid in members if uid_of(pid) == (machine / "console").stat().st_uid)
         return int(pid)
+
+    def network(self):
+        """A path to the slots' namespace."""
+        own = Path(f"/proc/{self.process.pid}/ns/net").readlink()
+        for path in sorted(
+            Path(f"/proc/{self.process.pid}/fd").iterdir(), key=lambda p: int(p.name)
+        ):
+            with suppress(FileNotFoundError):
+                if (target := path.readlink()) != own and target.name.startswith("net:"):
+                    return path
+        raise AssertionError("the daemon holds no network namespace")
+
+    def taps(self):
+        """How many frames each has had from its guest, by name."""
+        command = ["nsenter", f"--net={self.network()}", "cat", "/proc/self/net/dev"]
+        rows = map(str.split, subprocess.check_output(command, text=True).splitlines()[2:])
+        return {name[:-1]: int(frames) for name, _, frames, *_ in rows if name.startswith(TAP)}
 
     def descriptors(self):
         return len(os.listdir(f"/proc/{self.process.pid}/fd"))
@@ -164,6 +187,7 @@ class Daemon:
         if self.process:
             children = Path(f"/proc/{self.process.pid}/task").glob("*/children")
             found["children"] = [pid for path in children for pid in path.read_text().split()]
+            found["TAPs"] = self.taps()
         else:
             found["uid leases"] = self.leases()
         return {kind: items for kind, items in found.items() if items}

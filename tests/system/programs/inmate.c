@@ -6,6 +6,7 @@
  */
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/if_tun.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -51,6 +52,14 @@ static const struct attempt {
     {"memfd_create", SYS_memfd_create},
     {"bpf", SYS_bpf, -1},
     {"ioctl-terminal", SYS_ioctl, -1, TIOCSTI},
+    {"ioctl-tap-attach", SYS_ioctl, -1, TUNSETIFF},
+    {"ioctl-tap-persist", SYS_ioctl, -1, TUNSETPERSIST},
+    {"ioctl-tap-owner", SYS_ioctl, -1, TUNSETOWNER},
+    {"ioctl-tap-group", SYS_ioctl, -1, TUNSETGROUP},
+    {"ioctl-tap-link", SYS_ioctl, -1, TUNSETLINK},
+    {"ioctl-tap-filter", SYS_ioctl, -1, TUNSETFILTEREBPF},
+    {"ioctl-tap-steering", SYS_ioctl, -1, TUNSETSTEERINGEBPF},
+    {"ioctl-tap-namespace", SYS_ioctl, -1, TUNGETDEVNETNS},
     {"prctl-dumpable", SYS_prctl, PR_GET_DUMPABLE},
     {"fallocate-reserve", SYS_fallocate, -1, 0},
 };
