@@ -348,6 +348,7 @@ static void odd_packets_are_dropped_with_a_reason(void **state)
     assert_dropped("a malformed packet", packet.size--);
     assert_dropped("a malformed packet", packet.ip.tot_len = 0);
     assert_dropped("a malformed packet", packet.ip.tot_len = htons(39));
+    assert_dropped("a malformed packet", packet.ip.tot_len = htons(41));
     assert_dropped("a malformed packet", packet.ip.protocol = IPPROTO_UDP,
                    packet.ip.tot_len = htons(27));
 }
