@@ -1,48 +1,21 @@
 /*
- * OpenSSL never sees the socket. It reads through receive(), which is metered, and writes to `out`,
- * so that the records of one conn_write() leave in one system call and TLS never has to wait for
- * room. What the kernel does not take stays in `out` and is sent in the background; until it has
- * gone, the connection is not writable. An idle connection holds no buffer.
+ * What the kernel does not take of a write stays in `out` and is sent in the background; until it
+ * has gone, the connection is not writable. An idle connection holds no buffer.
  *
  * A socket is set to reset when it is closed, until a close in good order says otherwise. So even a
  * gate that is killed cannot make half a download look whole.
  */
-#include "gate/conn_setup.h"
+#include "gate/conn_internal.h"
 
 #include "base/mem.h"
-#include "gate/gate.h"
-#include "gate/meter.h"
 
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <openssl/err.h>
 #include <sys/socket.h>
 
-#define RECORDS_OVERHEAD 512 /* enough for those of one write */
-#define OUT_MAX                                                                                    \
-    (2 * CONN_WRITE_MAX) /* only a peer that provokes alerts and never reads gets here */
 #define LINGER_S 60
-
-struct conn {
-    int fd;
-    uint32_t flow;
-    SSL *ssl;
-    struct buf peeked, out;
-    struct meter meter;
-
-    conn_ready_fn *on_ready;
-    void *owner;
-    bool want_read, want_write;
-
-    bool has_input; /* that epoll knows nothing of */
-    bool saw_fin, finishing;
-    int read_error, write_error;
-
-    ev_io readable, writable;
-    ev_idle ready;
-    ev_timer pause, linger;
-    struct list node;
-};
 
 /* Those that their owners have closed, oldest first. */
 static struct list lingering = LIST_INITIALIZER(lingering);
@@ -51,12 +24,6 @@ static size_t lingering_count;
 static bool is_guest(const struct conn *conn)
 {
     return conn->meter.direction == FROM_GUEST;
-}
-
-static ssize_t fail(int errnum)
-{
-    errno = errnum;
-    return -1;
 }
 
 /* Stopping and starting a watcher costs no system call unless the loop polls in between. */
@@ -70,6 +37,7 @@ static void watch(struct conn *conn)
     (ready ? ev_idle_start : ev_idle_stop)(gate.loop, &conn->ready);
 }
 
+/* Without `data`, the bytes go into the gate's pipe. */
 static ssize_t receive(struct conn *conn, void *data, size_t size)
 {
     double wait_s = 0;
@@ -84,15 +52,16 @@ static ssize_t receive(struct conn *conn, void *data, size_t size)
         return fail(EAGAIN);
     }
 
-    got = recv(conn->fd, data, size, 0);
+    got = data ? recv(conn->fd, data, size, 0)
+               : splice(conn->fd, NULL, gate.pipe[1], NULL, size, SPLICE_F_NONBLOCK);
     if (got > 0)
         meter_charge(conn->meter.direction, (size_t)got);
-    conn->saw_fin |= got == 0;
+    conn->saw_fin = got == 0;
     /* The kernel tells of a reset once, and a write may have been first to hear. */
     return got == 0 && conn->write_error == ECONNRESET ? fail(ECONNRESET) : got;
 }
 
-static ssize_t read_raw(struct conn *conn, void *data, size_t size)
+ssize_t conn_read_raw(struct conn *conn, void *data, size_t size)
 {
     if (conn->peeked.size == 0)
         return receive(conn, data, size);
@@ -130,60 +99,17 @@ static void flush(struct conn *conn)
     }
 }
 
-static int bio_read(BIO *bio, char *data, int size)
-{
-    ssize_t got = read_raw(BIO_get_data(bio), data, (size_t)size);
-
-    BIO_clear_retry_flags(bio);
-    if (got < 0 && errno == EAGAIN)
-        BIO_set_retry_read(bio);
-    return (int)got;
-}
-
-static int bio_write(BIO *bio, const char *data, int size)
-{
-    struct conn *conn = BIO_get_data(bio);
-
-    if (conn->out.size > OUT_MAX)
-        return -1;
-    buf_append(&conn->out, data, (size_t)size);
-    return size;
-}
-
-static long bio_control(BIO *bio, int command, long number, void *pointer)
-{
-    return command == BIO_CTRL_FLUSH;
-}
-
-void conn_start_tls(struct conn *conn, SSL *ssl)
-{
-    static BIO_METHOD *method;
-    BIO *bio;
-
-    if (!method) {
-        method = mem_check(BIO_meth_new(BIO_TYPE_SOURCE_SINK, "conn"));
-        BIO_meth_set_read(method, bio_read);
-        BIO_meth_set_write(method, bio_write);
-        BIO_meth_set_ctrl(method, bio_control);
-    }
-    bio = mem_check(BIO_new(method));
-    BIO_set_data(bio, conn);
-    SSL_set_bio(ssl, bio, bio);
-    conn->ssl = ssl;
-}
-
-static bool has_buffered(const struct conn *conn)
+bool conn_has_buffered(const struct conn *conn)
 {
     return conn->peeked.size > 0 || (conn->ssl && SSL_has_pending(conn->ssl));
 }
 
-/* Sends what the call has made OpenSSL say, and notes whether another is worth making. */
-static ssize_t after_read(struct conn *conn, ssize_t result)
+ssize_t conn_after_read(struct conn *conn, ssize_t result)
 {
     int errnum = errno;
     bool starved = result < 0 && errnum == EAGAIN;
 
-    conn->has_input = !starved && (result <= 0 || conn->read_error || has_buffered(conn));
+    conn->has_input = !starved && (result <= 0 || conn->read_error || conn_has_buffered(conn));
     if (!ev_is_active(&conn->writable))
         flush(conn);
     watch(conn);
@@ -191,53 +117,12 @@ static ssize_t after_read(struct conn *conn, ssize_t result)
     return result;
 }
 
-int conn_handshake(struct conn *conn)
-{
-    int result;
-
-    ERR_clear_error();
-    result = SSL_do_handshake(conn->ssl);
-    if (result == 1)
-        return after_read(conn, 1), 0;
-    switch (SSL_get_error(conn->ssl, result)) {
-    case SSL_ERROR_WANT_READ:
-        return (int)after_read(conn, fail(EAGAIN));
-    case SSL_ERROR_SSL:
-        return (int)after_read(conn, fail(EPROTO));
-    default:
-        return (int)after_read(conn, fail(ECONNRESET));
-    }
-}
-
-/* Goes on for as long as records are at hand. */
-static ssize_t read_tls(struct conn *conn, uint8_t *data, size_t size)
-{
-    int status = SSL_ERROR_NONE;
-    size_t filled = 0, got;
-
-    while (!conn->read_error && status == SSL_ERROR_NONE && filled < size &&
-           (filled == 0 || has_buffered(conn))) {
-        if (SSL_read_ex(conn->ssl, data + filled, size - filled, &got))
-            filled += got;
-        else
-            status = SSL_get_error(conn->ssl, 0);
-    }
-    if (status == SSL_ERROR_ZERO_RETURN) {
-        conn->read_error = ESHUTDOWN;
-    } else if (status != SSL_ERROR_NONE && status != SSL_ERROR_WANT_READ) {
-        conn->read_error = ECONNRESET;
-        ERR_clear_error();
-    }
-    if (filled > 0 || conn->read_error == ESHUTDOWN)
-        return (ssize_t)filled;
-    return fail(conn->read_error ?: EAGAIN);
-}
-
 ssize_t conn_read(struct conn *conn, void *data, size_t size)
 {
     if (size == 0)
         return 0;
-    return after_read(conn, conn->ssl ? read_tls(conn, data, size) : read_raw(conn, data, size));
+    return conn_after_read(conn, conn->ssl ? conn_read_tls(conn, data, size)
+                                           : conn_read_raw(conn, data, size));
 }
 
 ssize_t conn_peek(struct conn *conn, size_t limit)
@@ -263,16 +148,6 @@ bool conn_has_room(const struct conn *conn)
     return conn->out.size == 0;
 }
 
-static void write_tls(struct conn *conn, const void *data, size_t size)
-{
-    buf_reserve(&conn->out, size + RECORDS_OVERHEAD);
-    if (SSL_write(conn->ssl, data, (int)size) <= 0) {
-        conn->write_error = conn->write_error ?: ECONNRESET;
-        ERR_clear_error();
-    }
-    flush(conn);
-}
-
 ssize_t conn_write(struct conn *conn, const void *data, size_t size)
 {
     if (conn->write_error || conn->finishing)
@@ -284,7 +159,8 @@ ssize_t conn_write(struct conn *conn, const void *data, size_t size)
 
     size = MIN(size, CONN_WRITE_MAX);
     if (conn->ssl) {
-        write_tls(conn, data, size);
+        conn_write_tls(conn, data, size);
+        flush(conn);
     } else {
         size_t sent = transmit(conn, data, size);
 
@@ -294,14 +170,27 @@ ssize_t conn_write(struct conn *conn, const void *data, size_t size)
     return conn->write_error ? fail(conn->write_error) : (ssize_t)size;
 }
 
-bool conn_is_h2(const struct conn *conn)
+bool conn_can_splice(const struct conn *from, const struct conn *to)
 {
-    const unsigned char *protocol = NULL;
-    unsigned size = 0;
+    return !from->ssl && !to->ssl && from->peeked.size == 0 && !to->write_error;
+}
 
-    if (conn->ssl)
-        SSL_get0_alpn_selected(conn->ssl, &protocol, &size);
-    return size == 2 && memcmp(protocol, "h2", 2) == 0;
+/* What `to` does not take at once is copied out, so the pipe is empty between calls. */
+ssize_t conn_splice(struct conn *from, struct conn *to)
+{
+    ssize_t got = conn_after_read(from, receive(from, NULL, CONN_WRITE_MAX)), sent;
+
+    if (got <= 0)
+        return got;
+    sent = splice(gate.pipe[0], NULL, to->fd, NULL, (size_t)got, SPLICE_F_NONBLOCK);
+    if (sent < 0 && errno != EAGAIN)
+        to->write_error = errno;
+    sent = MAX(sent, 0);
+    /* Anything left behind would go to another flow. */
+    if (sent < got && buf_read(&to->out, gate.pipe[0], (size_t)(got - sent)) != got - sent)
+        abort();
+    watch(to);
+    return got;
 }
 
 void conn_finish(struct conn *conn)
@@ -319,7 +208,7 @@ void conn_own(struct conn *conn, conn_ready_fn *on_ready, void *owner)
 {
     conn->on_ready = on_ready;
     conn->owner = owner;
-    conn->has_input |= has_buffered(conn);
+    conn->has_input |= conn_has_buffered(conn);
     conn_want(conn, false, false);
 }
 

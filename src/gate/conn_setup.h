@@ -1,4 +1,4 @@
-/* Making a connection, and putting TLS on it. */
+/* Making a connection, putting TLS on it, and relaying it. */
 #pragma once
 
 #include "base/buf.h"
@@ -26,3 +26,7 @@ int conn_handshake(struct conn *conn);
 
 /* Whether conn_write() would take CONN_WRITE_MAX, or else fail for good. */
 bool conn_has_room(const struct conn *conn);
+
+/* A read and a write in one, without a copy. `to` must have room. The result is the read's. */
+bool conn_can_splice(const struct conn *from, const struct conn *to);
+ssize_t conn_splice(struct conn *from, struct conn *to);

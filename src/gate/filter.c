@@ -19,9 +19,10 @@ static const struct syscall_rule rules[] = {
     /* clang-format off */
     /* Sockets. */
     ALLOW(accept4), ALLOW(getsockname), ALLOW(shutdown), ALLOW(close),
-    ALLOW(read), ALLOW(recvfrom), ALLOW(recvmsg), ALLOW(write),
+    ALLOW(read), ALLOW(recvfrom), ALLOW(recvmsg), ALLOW(write), ALLOW(splice),
     ALLOW_WHEN_BOTH(sendto, MASKED(3, MSG_FASTOPEN, 0), MASKED(4, UINT64_MAX, 0)),
     ALLOW_WHEN_BOTH(setsockopt, INT_IS(1, IPPROTO_TCP), INT_IS(2, TCP_NODELAY)),
+    ALLOW_WHEN_BOTH(setsockopt, INT_IS(1, IPPROTO_TCP), INT_IS(2, TCP_QUICKACK)),
     ALLOW_WHEN_BOTH(setsockopt, INT_IS(1, SOL_SOCKET), INT_IS(2, SO_LINGER)),
 
     /* The loop. libev makes its epoll set anew if it finds it out of step. */

@@ -11,6 +11,7 @@ struct gate {
 
     int epoll_fd; /* the loop's */
     int raw_fd;   /* SLOT_RAW */
+    int pipe[2];  /* for splicing */
     uint32_t guest_address, flows_max;
     uint64_t bytes_per_s;
 };

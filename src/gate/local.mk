@@ -1,7 +1,8 @@
 noinst_LIBRARIES += libgate.a
 libgate_a_SOURCES = \
 	src/gate/confine.c src/gate/confine.h \
-	src/gate/conn.c src/gate/conn.h src/gate/conn_setup.h \
+	src/gate/conn.c src/gate/conn.h src/gate/conn_internal.h src/gate/conn_setup.h \
+	src/gate/conn_tls.c \
 	src/gate/datagram.c src/gate/datagram.h \
 	src/gate/dial.c src/gate/dial.h \
 	src/gate/dns.c src/gate/dns.h \

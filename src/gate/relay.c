@@ -1,5 +1,5 @@
 /*
- * A side is read only while the other can take a whole write, so one buffer serves every flow.
+ * A side is read only while the other can take a whole write, so one pipe serves every flow.
  *
  * Under a `tls://` rule the server must see no ClientHello that the gate has not. A server that
  * answers the first with a HelloRetryRequest may go by the name in the second. So nothing after the
@@ -115,36 +115,48 @@ static bool is_open(struct side *from)
     return !from->ended && !opposite(from)->broken && !held;
 }
 
-/* Moves one read's worth. It fails if the flow must be reset. */
-static int pump(struct side *from)
+/* The result is the read's. */
+static ssize_t copy(struct side *from, struct side *to)
 {
     static uint8_t block[CONN_WRITE_MAX];
     struct relay *relay = from->relay;
+    size_t limit = is_guarded(from) ? MIN(relay->cleared, sizeof block) : sizeof block;
+    ssize_t size = conn_read(from->conn, block, limit);
+
+    if (size <= 0)
+        return size;
+    if (is_guarded(from))
+        relay->cleared -= (size_t)size;
+    else if (relay->guard == AWAITS_ANSWER)
+        note_answer(relay, block, (size_t)size);
+    to->broken = conn_write(to->conn, block, (size_t)size) < 0;
+    return size;
+}
+
+/* Moves one read's worth. It fails if the flow must be reset. */
+static int pump(struct side *from)
+{
+    struct relay *relay = from->relay;
     struct side *to = opposite(from);
-    size_t limit;
-    ssize_t size;
+    ssize_t size = 0;
 
     if (!is_open(from) || !conn_has_room(to->conn))
         return 0;
     if (is_guarded(from) && relay->cleared == 0 && vet_second_hello(relay) < 0)
         return -1;
-    limit = is_guarded(from) ? MIN(relay->cleared, sizeof block) : sizeof block;
-    if (limit == 0)
+    if (is_guarded(from) && relay->cleared == 0)
         return 0;
 
-    size = conn_read(from->conn, block, limit);
+    if (relay->guard == UNGUARDED && conn_can_splice(from->conn, to->conn))
+        size = conn_splice(from->conn, to->conn);
+    /* A splice stops for good at urgent data, which a read steps over. */
+    if (size == 0 || (size < 0 && errno == EAGAIN))
+        size = copy(from, to);
     if (size < 0)
         return errno == EAGAIN ? 0 : -1;
-    if (is_guarded(from))
-        relay->cleared -= (size_t)size;
-    else if (relay->guard == AWAITS_ANSWER)
-        note_answer(relay, block, (size_t)size);
-
     from->ended = size == 0;
     if (from->ended)
         conn_finish(to->conn);
-    else
-        to->broken = conn_write(to->conn, block, (size_t)size) < 0;
     if (from->ended || to->ended)
         set_deadline(relay, HALF_CLOSED_IDLE_S);
     return 0;

@@ -10,10 +10,12 @@
 #include "gate/triage.h"
 #include "gate/udp.h"
 
+#include <fcntl.h>
 #include <sys/socket.h>
 
 #define DATAGRAMS_PER_TURN 32
 #define ACCEPT_REST_S 0.1
+#define PIPE_SIZE (256 * KiB) /* a packet takes up a page of it, however small it is */
 
 static ev_io listener, datagrams;
 static ev_timer accept_rest;
@@ -121,6 +123,9 @@ static int start(const struct inner_nursery_spawn_params *params, struct error *
     };
     if (!gate.loop)
         return error_sys(err, "cannot make an event loop");
+    if (pipe2(gate.pipe, O_NONBLOCK) < 0)
+        return error_sys(err, "cannot make a pipe");
+    fcntl(gate.pipe[1], F_SETPIPE_SZ, PIPE_SIZE);
     ev_io_init(&listener, on_connection, CONFINE_FIRST_FD + GATE_TCP, EV_READ);
     ev_io_init(&datagrams, on_datagram, CONFINE_FIRST_FD + GATE_UDP, EV_READ);
     channel_open(&gate.daemon, gate.loop, CONFINE_FIRST_FD + GATE_CHANNEL, &gate_service);

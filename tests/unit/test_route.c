@@ -252,7 +252,7 @@ static int set_up(void **state)
 {
     gate = (struct gate){.loop = ev_loop_new(0), .epoll_fd = -1, .flows_max = 1};
     rpc_peer_init(&gate.daemon.peer, NULL, on_output);
-    return 0;
+    return pipe(gate.pipe);
 }
 
 static int tear_down(void **state)
@@ -260,6 +260,8 @@ static int tear_down(void **state)
     /* It returns when the last timer has run out, so none is left on a loop that has gone. */
     ev_run(gate.loop, 0);
     ev_loop_destroy(gate.loop);
+    close(gate.pipe[0]);
+    close(gate.pipe[1]);
     rpc_peer_close(&gate.daemon.peer, &failure);
     policy_free(take_ptr(gate.policy));
     return 0;
