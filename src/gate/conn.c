@@ -15,6 +15,7 @@
 #include <openssl/err.h>
 #include <sys/socket.h>
 
+#define SPLICE_MAX (256 * KiB)
 #define LINGER_S 60
 
 /* Those that their owners have closed, oldest first. */
@@ -178,7 +179,7 @@ bool conn_can_splice(const struct conn *from, const struct conn *to)
 /* What `to` does not take at once is copied out, so the pipe is empty between calls. */
 ssize_t conn_splice(struct conn *from, struct conn *to)
 {
-    ssize_t got = conn_after_read(from, receive(from, NULL, CONN_WRITE_MAX)), sent;
+    ssize_t got = conn_after_read(from, receive(from, NULL, SPLICE_MAX)), sent;
 
     if (got <= 0)
         return got;

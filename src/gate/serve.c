@@ -15,7 +15,7 @@
 
 #define DATAGRAMS_PER_TURN 32
 #define ACCEPT_REST_S 0.1
-#define PIPE_SIZE (256 * KiB) /* a packet takes up a page of it, however small it is */
+#define PIPE_SIZE (1 * MiB) /* a packet takes up a page of it, however small it is */
 
 static ev_io listener, datagrams;
 static ev_timer accept_rest;
