@@ -97,8 +97,8 @@ static inline uid_t vmm_gate_uid(const struct vmm *vmm)
 }
 
 /*
- * For when the gate has died of a SIGKILL that the daemon did not send. Returns whether that was
- * for want of memory, and keeps it from being taken for the cause of the VMM's own end later on.
+ * For when the gate has ended, and not at the daemon's hand. Returns whether that was for want of
+ * memory, and keeps it from being taken for the cause of the VMM's own end later on.
  */
 bool vmm_gate_ran_out_of_memory(struct vmm *vmm);
 

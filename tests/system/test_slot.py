@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -54,7 +55,7 @@ def test_a_restart_keeps_the_slots_of_sandboxes_and_no_others(new_daemon):
     # It stands in for a gate that outlives its daemon, and has a lower pid than the VMM.
     wait_for_uid = "import os, signal; os.setuid(int(input())); print(flush=True); signal.pause()"
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(["python3", "-c", wait_for_uid], **pipes) as gate:
+    with subprocess.Popen([sys.executable, "-c", wait_for_uid], **pipes) as gate:
         try:
             box = client.create()
             (kept,) = daemon.taps()

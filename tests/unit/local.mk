@@ -14,7 +14,7 @@ unit_tests_SOURCES = \
 	tests/unit/test_mask.c \
 	tests/unit/test_peer.c tests/unit/test_sock.c tests/unit/test_spawn.c \
 	tests/unit/test_stream.c tests/unit/test_text.c tests/unit/test_units.c \
-	tests/unit/test_vectors.c tests/unit/test_workers.c
+	tests/unit/test_vectors.c tests/unit/test_vmm.c tests/unit/test_workers.c
 unit_tests_CPPFLAGS = $(AM_CPPFLAGS) -DVECTORS_PATH='"$(abs_srcdir)/proto-spec/vectors.json"' \
 	-DFIRECRACKER_RECORDING='"$(abs_srcdir)/tests/unit/firecracker.json"'
 unit_tests_LDADD = $(store_libs) $(net_libs) $(gate_libs) \

@@ -21,7 +21,7 @@
     X(filter) X(slot) \
     X(dns) X(route) X(gate_filter) \
     X(mask) \
-    X(firecracker) X(firecracker_host)
+    X(vmm) X(firecracker) X(firecracker_host)
 /* clang-format on */
 
 #define DECLARE_SUBJECT(name) int name##_tests(void);
