@@ -36,6 +36,8 @@ include bpf/local.mk
 include src/net/local.mk
 include src/vmm/local.mk
 include src/gate/local.mk
+include src/resolver/local.mk
+include src/egress/local.mk
 include src/sandbox/local.mk
 include src/daemon/local.mk
 include src/agent/local.mk

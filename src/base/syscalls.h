@@ -6,6 +6,8 @@
 
 #include <seccomp.h>
 
+#undef EV_NONE /* ELF's, which comes with <seccomp.h> and clashes with libev's */
+
 struct syscall_rule {
     int call;
     uint32_t action;

@@ -26,6 +26,14 @@ struct sandbox *call_find_sandbox(struct rpc_call *call, const char *id_or_name)
     return sandbox;
 }
 
+static void answer_create(struct rpc_call *call, const struct sandbox *sandbox)
+{
+    struct hutch_sandbox info = *sandbox->info;
+
+    info.warnings = sandbox->policy->warnings;
+    rpc_reply(call, &info);
+}
+
 static void on_waited(struct sandbox_waiter *waiter, struct sandbox *sandbox,
                       const struct error *err)
 {
@@ -33,9 +41,10 @@ static void on_waited(struct sandbox_waiter *waiter, struct sandbox *sandbox,
 
     if (err)
         rpc_fail(wait->call, err);
+    else if (wait->call->method == &rpc_method_sandbox_create)
+        answer_create(wait->call, sandbox);
     else
-        rpc_reply(wait->call,
-                  wait->call->method->result == &rpc_type_sandbox ? sandbox->info : NULL);
+        rpc_reply(wait->call, NULL);
 }
 
 static void wait_for(struct rpc_call *call, struct sandbox *sandbox, struct list *waiters)
@@ -85,7 +94,7 @@ void daemon_sandbox_create(struct rpc_call *call, const struct hutch_sandbox_cre
     if (params->ephemeral && !list_linked(&sandbox->owner_node))
         list_append(&client->ephemeral, &sandbox->owner_node);
     if (sandbox->info->state != HUTCH_STATE_CREATING) {
-        rpc_reply(call, sandbox->info);
+        answer_create(call, sandbox);
         return;
     }
     wait_for(call, sandbox, &sandbox->started);

@@ -4,6 +4,7 @@
 #include "base/paths.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "net/slot.h"
 #include "rpc/schema.h"
 
 #include <ini.h>
@@ -114,6 +115,61 @@ static int isolation(const struct option *option, const char *value, void *at, s
     return refuse(err, "'%s' is not auto, hardware or emulated", value);
 }
 
+/* The next item of a list with commas or spaces in it, or NULL. */
+static char *next_item(char **rest)
+{
+    return strtok_r(NULL, ", \t", rest);
+}
+
+/* ADDRESS, IPV4:PORT or [IPV6]:PORT, written out as c-ares takes it. */
+static int add_server(struct buf *list, char *server, struct error *err)
+{
+    char *colon = strrchr(server, ':');
+    struct address address;
+    uint64_t port = 53;
+
+    if (colon && !address_parse(server, &address) && !strchr(colon, ']')) {
+        if (units_count(colon + 1, 1, 65535, &port, err) < 0)
+            return -1;
+        *colon = '\0';
+    }
+    if (!address_parse(strtok_r(server, "[]", &colon) ?: "", &address))
+        return refuse(err, "'%s' is not an IP address", server);
+    buf_printf(list, address_is_ipv4(&address) ? "%s%s:%u" : "%s[%s]:%u", list->size ? "," : "",
+               address_text(&address), (unsigned)port);
+    return 0;
+}
+
+static int servers(const struct option *option, const char *value, void *at, struct error *err)
+{
+    auto_free char *copy = mem_strdup(text_equal(value, "auto") ? "" : value);
+    auto_buf struct buf list = {0};
+
+    for (char *rest = copy, *item; (item = next_item(&rest));) {
+        if (add_server(&list, item, err) < 0)
+            return -1;
+    }
+    return text(option, buf_text(&list), at, err);
+}
+
+static int ranges(const struct option *option, const char *value, void *at, struct error *err)
+{
+    auto_free char *copy = mem_strdup(value);
+    auto_free struct range *items = mem_resize(NULL, option->max, sizeof *items);
+    struct ranges *list = at;
+    size_t length = 0;
+
+    for (char *rest = copy, *item; (item = next_item(&rest));) {
+        if (length == option->max)
+            return refuse(err, "there are over %" PRIu64 " ranges", option->max);
+        if (range_parse(item, &items[length++], err) < 0)
+            return -1;
+    }
+    free((void *)list->items);
+    *list = (struct ranges){take_ptr(items), length};
+    return 0;
+}
+
 /* clang-format off */
 static const struct option options[] = {
     {"daemon", "state_dir",    DEFAULT_STATE_DIR, text, AT(settings.state_dir), 1},
@@ -140,6 +196,15 @@ static const struct option options[] = {
     {"sandbox", "keep_failed", "1h",     duration, AT(settings.keep_failed_ms)},
     {"sandbox", "disk_bandwidth", "0",   size,     AT(settings.vmm.disk_mib_per_s), 0, 1 << 20},
     {"sandbox", "disk_iops",      "0",   count,    AT(settings.vmm.disk_iops), 0, 100000000},
+
+    {"network", "resolver",       "auto", servers, AT(settings.network.resolver)},
+    {"network", "upstream_ca",    "",     text,    AT(settings.network.upstream_ca)},
+    {"network", "upstream_proxy", "",     text,    AT(settings.network.upstream_proxy)},
+    {"network", "open_ranges",    "",     ranges,  AT(settings.network.opened), 0, 32},
+    {"network", "flows",          "256",  count,   AT(settings.network.flows), 1, 16384},
+    {"network", "lookups",        "100",  count,   AT(settings.network.lookups_per_s), 1, 100000},
+    {"network", "bandwidth",      "0",    size,    AT(settings.network.mib_per_s), 0, 1 << 20},
+    {"network", "pins",           "512",  count,   AT(settings.network.pins), 1, SLOT_PINS_MAX},
 
     {"pool", "size",      "2",  count, AT(settings.pool_size), 0, 1024},
     {"pool", "memory",    "8G", size,  AT(settings.pool_memory_mib)},
@@ -181,9 +246,11 @@ void config_init(struct config *config)
 void config_fini(struct config *config)
 {
     each_option (option) {
-        if (option->parse == text || option->parse == file || option->parse == name)
+        if (option->parse == text || option->parse == file || option->parse == name ||
+            option->parse == servers)
             free(*(char **)((char *)config + option->offset));
     }
+    free((void *)config->settings.network.opened.items);
 }
 
 static int unknown_key(const char *section, const char *key, struct error *err)
@@ -196,8 +263,11 @@ static int unknown_key(const char *section, const char *key, struct error *err)
     }
     if (keys.size > 0)
         return refuse(err, "[%s] has no key '%s'; it has %s", section, key, buf_text(&keys));
-    return refuse(err, "'%s' is under [%s], not [daemon], [vmm], [sandbox], [pool] or [capacity]",
-                  key, section);
+    each_option (option) {
+        if (option == options || !text_equal(option[-1].section, option->section))
+            buf_printf(&keys, "%s[%s]", keys.size ? ", " : "", option->section);
+    }
+    return refuse(err, "'%s' is under [%s], not one of %s", key, section, buf_text(&keys));
 }
 
 int config_set(struct config *config, const char *section, const char *key, const char *value,

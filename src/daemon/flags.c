@@ -13,15 +13,33 @@ static const char usage[] =
     "  --state-dir DIR          keep state in DIR, not " DEFAULT_STATE_DIR "\n"
     "  --socket PATH            listen on PATH, not " DEFAULT_SOCKET "\n"
     "                           (or DIR/" STATE_DIR_SOCKET ", with another state folder)\n"
+    "  --resolver ADDR[:PORT]   look names up there, not where the host does\n"
+    "  --upstream-ca FILE       trust these roots too, for the servers that guests reach\n"
     "  --set SECTION.KEY=VALUE  override one setting; may be repeated\n"
     "  --probe                  print the back end and the isolation, and exit\n"
     "  --help, --version\n";
 
 static const struct option flags[] = {
-    {"config", required_argument, NULL, 'c'}, {"state-dir", required_argument, NULL, 'd'},
-    {"socket", required_argument, NULL, 's'}, {"set", required_argument, NULL, 'o'},
-    {"probe", no_argument, NULL, 'p'},        {"help", no_argument, NULL, 'h'},
-    {"version", no_argument, NULL, 'v'},      {0},
+    {"config", required_argument, NULL, 'c'},
+    {"state-dir", required_argument, NULL, 'd'},
+    {"socket", required_argument, NULL, 's'},
+    {"resolver", required_argument, NULL, 'r'},
+    {"upstream-ca", required_argument, NULL, 'u'},
+    {"set", required_argument, NULL, 'o'},
+    {"probe", no_argument, NULL, 'p'},
+    {"help", no_argument, NULL, 'h'},
+    {"version", no_argument, NULL, 'v'},
+    {0},
+};
+
+/* The flags that stand for one setting. */
+static const struct {
+    const char *section, *key;
+} shorthands[128] = {
+    ['d'] = {"daemon", "state_dir"},
+    ['s'] = {"daemon", "socket"},
+    ['r'] = {"network", "resolver"},
+    ['u'] = {"network", "upstream_ca"},
 };
 
 static int next_flag(int argc, char **argv)
@@ -56,9 +74,9 @@ int flags_apply(struct config *config, bool *probe, int argc, char **argv, struc
 
     optind = 0;
     for (int flag; result == 0 && (flag = next_flag(argc, argv)) != -1;) {
-        if (flag == 'd' || flag == 's')
+        if (shorthands[flag].key)
             result =
-                config_set(config, "daemon", flag == 'd' ? "state_dir" : "socket", optarg, err);
+                config_set(config, shorthands[flag].section, shorthands[flag].key, optarg, err);
         else if (flag == 'o')
             result = config_assign(config, optarg, err);
         else if (flag == 'p')

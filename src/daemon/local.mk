@@ -2,7 +2,7 @@ sbin_PROGRAMS += hutchd
 hutchd_SOURCES = \
 	src/daemon/audit.c src/daemon/audit.h \
 	src/daemon/calls_event.c src/daemon/calls_host.c src/daemon/calls_sandbox.c \
-	src/daemon/calls_secret.c \
+	src/daemon/calls_network.c src/daemon/calls_secret.c \
 	src/daemon/client.c src/daemon/client.h \
 	src/daemon/config.c src/daemon/config.h \
 	src/daemon/flags.c src/daemon/flags.h \

@@ -82,6 +82,26 @@ static ssize_t send_fds(struct channel *channel)
     return sent;
 }
 
+static void on_rested(struct ev_loop *loop, ev_timer *watcher, int events)
+{
+    ev_io_start(loop, &container_of(watcher, struct channel, respite)->readable);
+}
+
+static void charge(struct channel *channel, ssize_t size)
+{
+    double left;
+
+    if (size <= 0 || channel->bytes_in.per_s == 0)
+        return;
+    left = bucket_left(&channel->heard, channel->bytes_in, ev_now(channel->loop)) - (double)size;
+    channel->heard.spent += (double)size;
+    if (left >= 0)
+        return;
+    ev_io_stop(channel->loop, &channel->readable);
+    ev_timer_set(&channel->respite, -left / channel->bytes_in.per_s, 0);
+    ev_timer_start(channel->loop, &channel->respite);
+}
+
 static void on_readable(struct ev_loop *loop, ev_io *watcher, int events)
 {
     struct channel *channel = container_of(watcher, struct channel, readable);
@@ -90,6 +110,7 @@ static void on_readable(struct ev_loop *loop, ev_io *watcher, int events)
 
     if (size < 0 && (errno == EAGAIN || errno == EINTR))
         return;
+    charge(channel, size);
     if (size < 0)
         (void)error_sys(&err, "cannot read from it");
     else if (size == 0)
@@ -133,7 +154,19 @@ void channel_open(struct channel *channel, struct ev_loop *loop, int fd,
     channel->peer.in.wipes = channel->peer.out.wipes = true; /* secrets travel this way */
     ev_io_init(&channel->readable, on_readable, fd, EV_READ);
     ev_io_init(&channel->writable, on_writable, fd, EV_WRITE);
+    ev_init(&channel->respite, on_rested);
     ev_io_start(loop, &channel->readable);
+}
+
+int channel_pair(struct channel *channel, struct ev_loop *loop, const struct rpc_service *service,
+                 struct error *err)
+{
+    int ends[2];
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) < 0)
+        return error_sys(err, "cannot make a pair of sockets");
+    channel_open(channel, loop, ends[0], service);
+    return ends[1];
 }
 
 void channel_close(struct channel *channel, const struct error *why)
@@ -141,6 +174,7 @@ void channel_close(struct channel *channel, const struct error *why)
     rpc_peer_close(&channel->peer, why);
     ev_io_stop(channel->loop, &channel->readable);
     ev_io_stop(channel->loop, &channel->writable);
+    ev_timer_stop(channel->loop, &channel->respite);
     fd_close(&channel->fd);
     discard(&channel->fds_in, SIZE_MAX);
     discard(&channel->fds_out, SIZE_MAX);

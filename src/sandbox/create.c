@@ -30,6 +30,12 @@ static void release_claim(struct op *op)
     op_done(op, NULL);
 }
 
+/* Pools and templates only ever offer what trusts the current one. */
+static void note_authority(struct sandbox *sandbox)
+{
+    sandbox->row->authority = sandbox->host->egress.authorities.current->id;
+}
+
 static void try_pool(struct op *op)
 {
     struct sandbox *sandbox = sandbox_of(op);
@@ -40,6 +46,7 @@ static void try_pool(struct op *op)
         sandbox->machine->on_failure = sandbox_on_machine_failure;
         sandbox->machine->owner = sandbox;
         sandbox->info->source = HUTCH_SOURCE_POOL;
+        note_authority(sandbox);
     }
     op_done(op, NULL);
 }
@@ -58,11 +65,13 @@ static void acquire_template(struct op *op)
 {
     struct sandbox *sandbox = sandbox_of(op);
 
-    if (sandbox->machine)
+    if (sandbox->machine) {
         op_done(op, NULL);
-    else
-        template_acquire(&sandbox->host->templates, &sandbox->template_use, sandbox->image,
-                         sandbox_size(sandbox), op);
+        return;
+    }
+    note_authority(sandbox);
+    template_acquire(&sandbox->host->templates, &sandbox->template_use, sandbox->image,
+                     sandbox_size(sandbox), op);
 }
 
 static void forget_template(struct op *op)
@@ -87,6 +96,19 @@ static void restore(struct op *op)
 static void forget_machine(struct op *op)
 {
     machine_forget(sandbox_of(op)->machine);
+}
+
+static void start_network(struct op *op)
+{
+    struct error err;
+
+    op_done(op, network_start(sandbox_of(op), &err) < 0 ? &err : NULL);
+}
+
+static void stop_network(struct op *op)
+{
+    network_stop(sandbox_of(op));
+    op_done(op, NULL);
 }
 
 static void assign(struct op *op)
@@ -148,6 +170,7 @@ static const struct step steps[] = {
     {"pool",      .run = try_pool,                                    .undo = destroy_machine},
     {"template",  .run = acquire_template, .cancel = forget_template},
     {"restore",   .run = restore,          .cancel = forget_machine},
+    {"network",   .run = start_network,                               .undo = stop_network},
     {"assign",    .run = assign,           .cancel = forget_machine},
     {"record",    .run = record,                                      .undo = erase},
 };

@@ -66,15 +66,23 @@ static int recover(struct host *host, struct error *err)
     return open_net(host, network, err) ?: recover_slots(host, err);
 }
 
+static int open_egress(struct host *host, struct error *err)
+{
+    host->resolver_uid = uids_take(&host->vmm.uids);
+    return egress_host_init(&host->egress, &host->settings->network, &host->engine, &host->events,
+                            host->settings->state_dir, host->resolver_uid, err);
+}
+
 static int open_parts(struct host *host, struct error *err)
 {
     if (open_vmm(host, err) < 0 || open_databases(host, err) < 0)
         return -1;
 
-    /* Recovery comes before the probe, whose VMM must not be given a surviving one's user id. */
+    /* Recovery comes first, so that nobody is given the user id of a VMM that has survived. */
     if (postmortems_load(&host->postmortems, err) < 0 || recover(host, err) < 0 ||
-        probe_backend(host, err) < 0 || capacity_start(&host->capacity, err) < 0 ||
-        templates_load(&host->templates, err) < 0 || pools_load(&host->pools, err) < 0)
+        open_egress(host, err) < 0 || probe_backend(host, err) < 0 ||
+        capacity_start(&host->capacity, err) < 0 || templates_load(&host->templates, err) < 0 ||
+        pools_load(&host->pools, err) < 0)
         return -1;
     recover_resume(host);
     return 0;
@@ -153,6 +161,9 @@ void host_free(struct host *host)
     capacity_fini(&host->capacity);
     workers_free(host->engine.workers);
     workers_free(host->engine.undoers);
+    egress_host_fini(&host->egress);
+    if (host->resolver_uid)
+        uids_release(&host->vmm.uids, host->resolver_uid);
     postmortems_fini(&host->postmortems);
     registry_fini(&host->sandboxes);
     templates_fini(&host->templates);

@@ -13,6 +13,8 @@
 
 /* The caller in what the daemon does of its own accord. */
 #define CALLER_DAEMON "daemon"
+/* And in what a guest does on the network. */
+#define CALLER_GUEST "guest"
 
 struct host {
     const struct settings *settings;
@@ -24,6 +26,8 @@ struct host {
     struct boot_files boot;
     struct vmm_host vmm;
     struct net *net;
+    struct egress_host egress;
+    uid_t resolver_uid;
 
     struct capacity capacity;
     struct templates templates;

@@ -6,6 +6,7 @@ libsandbox_a_SOURCES = \
 	src/sandbox/host.c src/sandbox/host.h \
 	src/sandbox/machine.c src/sandbox/machine.h \
 	src/sandbox/machine_steps.c src/sandbox/machine_steps.h \
+	src/sandbox/network.c src/sandbox/network.h \
 	src/sandbox/pool.c src/sandbox/pool.h \
 	src/sandbox/postmortem.c src/sandbox/postmortem.h \
 	src/sandbox/probe.c src/sandbox/probe.h \
@@ -16,5 +17,5 @@ libsandbox_a_SOURCES = \
 	src/sandbox/settings.h \
 	src/sandbox/template.c src/sandbox/template.h
 
-sandbox_libs = libsandbox.a $(vmm_libs) $(net_libs) $(secret_libs) $(store_libs) $(image_libs) \
-	$(rpc_libs) $(EV_LIBS)
+sandbox_libs = libsandbox.a $(egress_libs) $(vmm_libs) $(net_libs) $(secret_libs) $(store_libs) \
+	$(image_libs) $(rpc_libs) $(EV_LIBS)

@@ -254,6 +254,15 @@ void pools_review(struct pools *pools)
     ev_timer_start(pools->host->loop, &pools->review);
 }
 
+void pools_renew(struct pools *pools)
+{
+    list_each (pool, &pools->all, struct pool, node) {
+        while (pool->count > 0)
+            shrink(pool);
+    }
+    pools_review(pools);
+}
+
 static struct pool *find(struct pools *pools, const char *image, struct vmm_size size)
 {
     list_each (pool, &pools->all, struct pool, node) {

@@ -41,6 +41,9 @@ bool pools_idle(const struct pools *pools);
 /* Soon after this, the pools grow or shrink to what there is room for. */
 void pools_review(struct pools *pools);
 
+/* Replaces every spare, since what they were made from is out of date. */
+void pools_renew(struct pools *pools);
+
 /* Sets a pool's size, and stores that. `info` lasts as long as `params`, until the loop runs. */
 int pools_set(struct pools *pools, struct actor actor, const struct hutch_pool_set_params *params,
               struct hutch_pool *info, struct error *err);

@@ -56,7 +56,9 @@ void sandbox_save(struct sandbox *sandbox)
 {
     struct stored_sandbox_row row = *sandbox->row;
     struct hutch_sandbox info = *sandbox->info;
+    auto_buf struct buf scratch = {0};
 
+    network_record(sandbox, &row, &scratch);
     info.state = info.failure ? HUTCH_STATE_FAILED : HUTCH_STATE_RUNNING;
     row.sandbox = &info;
     store_put(sandbox->host->store, STORE_SANDBOXES, info.id, acting(sandbox, info.caller), &row);
@@ -73,6 +75,7 @@ static void wake(struct sandbox *sandbox, struct list *waiters, const struct err
 
 static void drop_machine(struct sandbox *sandbox)
 {
+    network_stop(sandbox);
     sandbox->row->machine = NULL;
     machine_free(take_ptr(sandbox->machine), sandbox_why(sandbox));
 }
@@ -87,6 +90,7 @@ static void sandbox_free(struct sandbox *sandbox)
     if (sandbox->ending)
         free(sandbox->ending->caller);
     free(sandbox->ending);
+    policy_free(sandbox->policy);
     rpc_value_free(sandbox->row);
     free(sandbox);
 }
@@ -152,6 +156,8 @@ void sandbox_stop(struct sandbox *sandbox, bool keep)
             sandbox->ending->why.code = HUTCH_ERR_UNAVAILABLE;
         return;
     }
+    if (sandbox->egress && ev_is_active(&sandbox->egress->pins_settled))
+        sandbox_save(sandbox);
     if (sandbox->machine)
         log_info("sandbox left running for the next daemon", "sandbox", sandbox->info->id);
     (void)error_set(&ending_of(sandbox)->why, HUTCH_ERR_UNAVAILABLE,
@@ -268,15 +274,19 @@ static void on_created(struct op *op, const struct error *cause)
                 "name", info->name, "image", info->image, "source",
                 rpc_enum_name(&rpc_enum_source, info->source), "machine", sandbox->row->machine,
                 "start_us", log_number(info->start_us));
+    if (sandbox->policy->count > 0)
+        network_announce(sandbox, info->caller);
     wake(sandbox, &sandbox->started, NULL);
 }
 
-struct sandbox *sandbox_load(struct host *host, struct stored_sandbox_row *row)
+static struct sandbox *sandbox_new(struct host *host, struct stored_sandbox_row *row,
+                                   struct policy *policy)
 {
     struct sandbox *sandbox = mem_new(struct sandbox);
 
     sandbox->host = host;
     sandbox->row = row;
+    sandbox->policy = policy;
     sandbox->info = (struct hutch_sandbox *)row->sandbox;
     list_init(&sandbox->started);
     list_init(&sandbox->gone);
@@ -284,6 +294,11 @@ struct sandbox *sandbox_load(struct host *host, struct stored_sandbox_row *row)
     ev_init(&sandbox->expiry, on_expiry);
     registry_add(&host->sandboxes, sandbox);
     return sandbox;
+}
+
+struct sandbox *sandbox_load(struct host *host, struct stored_sandbox_row *row)
+{
+    return sandbox_new(host, row, network_load_policy(host, row));
 }
 
 static struct sandbox *repeat(struct sandbox *sandbox,
@@ -305,15 +320,17 @@ struct sandbox *sandbox_create(struct host *host, struct actor actor,
 {
     const char *key = params->idempotency_key;
     struct sandbox *sandbox = key ? registry_find_key(&host->sandboxes, actor.tenant, key) : NULL;
-    struct stored_sandbox_row *row;
+    auto_value struct stored_sandbox_row *row = NULL;
+    struct policy *policy;
 
     if (sandbox)
         return repeat(sandbox, params, err);
     row = request_row(host, actor, params, err);
-    if (!row)
+    policy = row ? network_parse_policy(host, params->allow, params->deny, err) : NULL;
+    if (!policy)
         return NULL;
 
-    sandbox = sandbox_load(host, row);
+    sandbox = sandbox_new(host, take_ptr(row), policy);
     sandbox->params = rpc_value_copy(&rpc_type_sandbox_create_params, params);
     host->sandboxes.creating_weight += request_weight(params);
     sandbox->began_us = clock_steady_us();
@@ -334,9 +351,12 @@ void sandbox_resume(struct sandbox *sandbox)
         capacity_impose(&sandbox->host->capacity, &sandbox->claim, sandbox_size(sandbox));
         machine_resume(machine);
     }
-    if (sandbox->info->state == HUTCH_STATE_RUNNING)
-        events_emit(&sandbox->host->events, "sandbox.adopted", acting(sandbox, CALLER_DAEMON),
-                    sandbox->info->id, "machine", sandbox->row->machine);
+    if (sandbox->info->state != HUTCH_STATE_RUNNING)
+        return;
+    events_emit(&sandbox->host->events, "sandbox.adopted", acting(sandbox, CALLER_DAEMON),
+                sandbox->info->id, "machine", sandbox->row->machine);
+    /* If this fails it has said so, and the sandbox runs on without a network. */
+    network_start(sandbox, &(struct error){0});
 }
 
 /* Questions. */

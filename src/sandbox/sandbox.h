@@ -12,6 +12,7 @@
 #pragma once
 
 #include "sandbox/host.h"
+#include "sandbox/network.h"
 
 /* Called exactly once, from the loop, unless it is unlinked first. The sandbox may not be kept. */
 struct sandbox_waiter {
@@ -23,9 +24,11 @@ struct sandbox {
     struct hutch_sandbox *info; /* in `row` */
     struct stored_sandbox_row *row;
     struct machine *machine; /* its link takes calls while the state is `running` */
-    struct list owner_node;  /* for the connection that an ephemeral sandbox ends with */
-    struct list started;     /* waiters for the end of `creating` */
-    struct list gone;        /* waiters for the end of `destroying` */
+    struct policy *policy;
+    struct egress *egress;  /* while its machine has a network */
+    struct list owner_node; /* for the connection that an ephemeral sandbox ends with */
+    struct list started;    /* waiters for the end of `creating` */
+    struct list gone;       /* waiters for the end of `destroying` */
 
     struct host *host;
     struct list node;

@@ -1,7 +1,7 @@
 /* What the operator decides about sandboxes. docs/configuration.md describes each. */
 #pragma once
 
-#include "policy/address.h"
+#include "egress/host.h"
 #include "secret/vault.h"
 #include "store/events.h"
 #include "vmm/vmm.h"
@@ -13,10 +13,6 @@ struct capacity_settings {
     uint32_t memory_mib; /* 0 for all that the host has */
     double cpu_overcommit, memory_overcommit, disk_overcommit;
     uint32_t memory_reserve_mib, disk_reserve_mib;
-};
-
-struct network_settings {
-    struct ranges opened;
 };
 
 struct settings {

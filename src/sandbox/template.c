@@ -29,6 +29,7 @@ struct template_entry {
     char *image_path;
     char image_digest[DIGEST_SIZE];
     struct vmm_size size;
+    const struct authority *authority;
 
     struct op op;
     struct machine *machine;
@@ -105,7 +106,10 @@ static void boot(struct op *op)
 
 static void save(struct op *op)
 {
-    machine_save(entry_of(op)->machine, entry_of(op)->draft, NULL, op);
+    struct template_entry *entry = entry_of(op);
+    struct agent_guest_trust_params trust = {entry->authority->pem, entry->authority->subject_hash};
+
+    machine_save(entry->machine, entry->draft, &trust, op);
 }
 
 static void forget_machine(struct op *op)
@@ -269,7 +273,8 @@ void template_key(const struct templates *templates, const struct image *image,
                   struct vmm_size size, char key[TEMPLATE_KEY_SIZE])
 {
     auto_free char *facts =
-        mem_printf("%s %u %u %u", image->digest, size.cpus, size.memory_mib, size.disk_mib);
+        mem_printf("%s %u %u %u %s", image->digest, size.cpus, size.memory_mib, size.disk_mib,
+                   templates->host->egress.authorities.current->id);
     char digest[DIGEST_SIZE];
 
     digest_bytes(facts, strlen(facts), digest);
@@ -288,6 +293,7 @@ void template_acquire(struct templates *templates, struct template_use *use,
         entry->image_path = mem_strdup(image->path);
         memcpy(entry->image_digest, image->digest, DIGEST_SIZE);
         entry->size = size;
+        entry->authority = templates->host->egress.authorities.current;
     }
     list_remove(&entry->node);
     list_append(&templates->by_use, &entry->node);

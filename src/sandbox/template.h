@@ -1,5 +1,6 @@
 /*
- * A template is the snapshot of a guest that has just booted: one for each image and size, from
+ * A template is the snapshot of a guest that has just booted: one for each image, size and
+ * certificate authority, from
  * which all their sandboxes are restored.
  *
  * Templates are a cache. Each is named by a digest of everything that it depends on, is checked

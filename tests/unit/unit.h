@@ -18,7 +18,7 @@
     X(buf) X(map) X(text) X(units) X(error) X(log) X(fs) X(spawn) X(sock) X(workers) X(op) \
     X(frame) X(codec) X(peer) X(stream) X(vectors) X(link) X(handshake) X(events) \
     X(policy_address) X(policy_path) X(policy_rule) X(policy) \
-    X(filter) X(slot) \
+    X(filter) X(slot) X(channel) X(answer) X(authority) \
     X(dns) X(route) X(gate_filter) \
     X(mask) \
     X(vmm) X(firecracker) X(firecracker_host)

@@ -18,11 +18,12 @@ SETTINGS = {
     "sandbox.image": "busybox",
     "sandbox.memory": "256M",
     "sandbox.disk": "256M",
+    "network.resolver": "127.0.0.1:9",  # where nothing listens
     "pool.size": "0",
     "capacity.disk_reserve": "64M",
 }
 # What one state folder can take over from another, to save booting and probing again.
-INHERITED = ("kernel", "images", "boot", "templates", "probe")
+INHERITED = ("kernel", "images", "boot", "ca", "templates", "probe")
 TAP = "slot"  # how their names start
 
 
@@ -152,6 +153,18 @@ class Daemon:
         rows = map(str.split, subprocess.check_output(command, text=True).splitlines()[2:])
         return {name[:-1]: int(frames) for name, _, frames, *_ in rows if name.startswith(TAP)}
 
+    def children(self):
+        lists = Path(f"/proc/{self.process.pid}/task").glob("*/children")
+        return {int(pid) for path in lists for pid in path.read_text().split()}
+
+    def helpers(self):
+        """The processes that it keeps for itself: hutch-gate, as the nursery, and hutch-resolver."""
+        found = {}
+        for pid in self.children():
+            with suppress(FileNotFoundError, ProcessLookupError):
+                found[Path(f"/proc/{pid}/exe").readlink().name] = pid
+        return {name: found[name] for name in ("hutch-gate", "hutch-resolver") if name in found}
+
     def descriptors(self):
         return len(os.listdir(f"/proc/{self.process.pid}/fd"))
 
@@ -175,7 +188,7 @@ class Daemon:
 
     def leaks(self):
         """What is on the host that a daemon without sandboxes or pools has no use for."""
-        own = {self.process.pid} if self.process else set()
+        own = {self.process.pid, *self.helpers().values()} if self.process else set()
         mounts = Path("/proc/self/mountinfo").read_text().splitlines()
         found = {
             "processes": self.cgroup.processes() - own,
@@ -185,8 +198,7 @@ class Daemon:
             "mounts": [line for line in mounts if f" {self.state}/" in line],
         }
         if self.process:
-            children = Path(f"/proc/{self.process.pid}/task").glob("*/children")
-            found["children"] = [pid for path in children for pid in path.read_text().split()]
+            found["children"] = self.children() - own
             found["TAPs"] = self.taps()
         else:
             found["uid leases"] = self.leases()

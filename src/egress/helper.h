@@ -1,0 +1,31 @@
+/* A program that serves the daemon over a channel. If it dies, the next request starts another. */
+#pragma once
+
+#include "base/op.h"
+#include "rpc/channel.h"
+
+#define HELPER_ARGS_MAX 4
+
+struct helper {
+    const struct engine *engine;
+    char *argv[HELPER_ARGS_MAX];
+
+    struct channel channel;
+    bool connected;
+    ev_tstamp started_at;
+
+    /* While `busy`, a worker has the rest. */
+    struct job job;
+    bool busy;
+    int its_end, pidfd;
+};
+
+/* `argv` starts with the name of one of our programs, and ends with NULL. Blocks. */
+int helper_init(struct helper *helper, const struct engine *engine, const char *const *argv,
+                struct error *err);
+
+/* After the workers have gone. Blocks. A zeroed helper is fine. */
+void helper_fini(struct helper *helper);
+
+/* A channel to make a request on now, or NULL. */
+struct channel *helper_channel(struct helper *helper, struct error *err);

@@ -1,0 +1,191 @@
+#include "egress/lookup.h"
+
+#include "base/mem.h"
+#include "egress/egress.h"
+#include "egress/routes.h"
+
+#include <arpa/inet.h>
+#include <stdio.h>
+
+#define PENDING_MAX 64 /* for each sandbox, so that a few cannot fill the resolver's channel */
+#define BURST_S 2
+#define TTL_MAX_S 300
+#define CURRENT_MIN_S 1.0 /* or a TTL of 0 would cost every dial a second lookup */
+
+static int sift(struct lookup *lookup, struct hutch_bytes given, struct error *err)
+{
+    const struct address *addresses = given.data;
+    size_t count = MIN(given.size / sizeof *addresses, LOOKUP_ADDRESSES_MAX);
+    const char *refusal = NULL;
+
+    lookup->count = 0;
+    for (const struct address *address = addresses; count > 0; address++, count--) {
+        auto_free char *reason = NULL;
+
+        if (address_is_ipv4(address) == lookup->ipv6)
+            continue;
+        refusal = egress_host_refusal(lookup->egress->host, address);
+        if (!refusal) {
+            lookup->addresses[lookup->count++] = *address;
+            continue;
+        }
+        reason = mem_printf("it resolves to %s, which is %s", address_text(address), refusal);
+        report_denial(lookup->egress, (struct inner_egress_denied_params){
+                                          .layer = "dns",
+                                          .name = lookup->name,
+                                          .address = lookup->ipv6 ? 0 : address_to_ipv4(address),
+                                          .reason = reason,
+                                      });
+    }
+    if (lookup->count == 0 && refusal)
+        return error_set(err, HUTCH_ERR_PERMISSION_DENIED, "%s is blocked: it resolves to %s",
+                         lookup->name, refusal);
+    return 0;
+}
+
+static int pin(const struct lookup *lookup, struct error *err)
+{
+    struct egress *egress = lookup->egress;
+    ev_tstamp until = ev_now(egress->loop) + MAX(lookup->ttl_s, CURRENT_MIN_S);
+
+    pins_outdate(&egress->pins, lookup->name);
+    /* Backwards, so that the first is the most recent, and is dialled first. */
+    for (size_t i = lookup->count; i-- > 0;) {
+        if (egress_pin(egress, lookup->name, address_to_ipv4(&lookup->addresses[i]), until, err) <
+            0)
+            return -1;
+    }
+    return 0;
+}
+
+static int take_answer(struct lookup *lookup, const struct inner_resolver_lookup_result *answer,
+                       struct error *err)
+{
+    if (!verdict_allows(policy_lookup(lookup->egress->policy, lookup->name)))
+        return error_set(err, HUTCH_ERR_PERMISSION_DENIED, "%s is blocked: its rule has gone",
+                         lookup->name);
+    if (sift(lookup, answer->addresses, err) < 0)
+        return -1;
+    /* Beyond that, an answer would push its own first addresses out. */
+    lookup->count = MIN(lookup->count, lookup->egress->pins.limit);
+    lookup->ttl_s = MIN(answer->ttl_s, TTL_MAX_S);
+    return lookup->ipv6 ? 0 : pin(lookup, err);
+}
+
+static void on_answer(void *arg, const struct error *failure, const void *result)
+{
+    struct lookup *lookup = arg;
+    struct egress *egress = lookup->egress;
+    auto_buf struct buf addresses = {0};
+    struct error err;
+
+    lookup->request = 0;
+    egress->lookups_pending--;
+    if (!failure && take_answer(lookup, result, &err) < 0)
+        failure = &err;
+    for (size_t i = 0; !failure && i < lookup->count; i++)
+        buf_printf(&addresses, "%s%s", i ? "," : "", address_text(&lookup->addresses[i]));
+    report(egress, "net.lookup", "name", lookup->name, "addresses", buf_text(&addresses), "rule",
+           verdict_rule(policy_lookup(egress->policy, lookup->name)), "error",
+           failure ? failure->message : NULL);
+    lookup->done(lookup, failure);
+}
+
+int lookup_start(struct lookup *lookup, struct error *err)
+{
+    struct egress *egress = lookup->egress;
+    double per_s = egress->host->settings->lookups_per_s;
+    struct channel *resolver;
+
+    if (egress->lookups_pending >= PENDING_MAX ||
+        !bucket_take(&egress->lookups, (struct rate){per_s, BURST_S * per_s},
+                     ev_now(egress->loop))) {
+        (void)error_set(err, HUTCH_ERR_BUSY, "the sandbox is over its limit of lookups");
+        report_denial(egress, (struct inner_egress_denied_params){
+                                  .layer = "dns", .name = lookup->name, .reason = err->message});
+        return -1;
+    }
+    resolver = helper_channel(&egress->host->resolver, err);
+    if (!resolver || rpc_request(&resolver->peer, &rpc_method_resolver_lookup,
+                                 &(struct inner_resolver_lookup_params){lookup->name, lookup->ipv6},
+                                 on_answer, lookup, &lookup->request, err) < 0)
+        return -1;
+    egress->lookups_pending++;
+    return 0;
+}
+
+void lookup_cancel(struct lookup *lookup)
+{
+    if (!lookup->request)
+        return;
+    rpc_forget(&lookup->egress->host->resolver.channel.peer, lookup->request);
+    lookup->request = 0;
+    lookup->egress->lookups_pending--;
+}
+
+/* The gate's calls. */
+
+struct question {
+    struct lookup lookup;
+    struct rpc_call *call;
+};
+
+static void on_resolved(struct lookup *lookup, const struct error *err)
+{
+    auto_free struct question *question = container_of(lookup, struct question, lookup);
+    uint32_t addresses[LOOKUP_ADDRESSES_MAX];
+
+    if (err) {
+        rpc_fail(question->call, err);
+        return;
+    }
+    for (size_t i = 0; i < lookup->count; i++)
+        addresses[i] = htonl(address_to_ipv4(&lookup->addresses[i]));
+    rpc_reply(question->call, &(struct inner_egress_resolve_result){
+                                  {addresses, lookup->count * sizeof addresses[0]}, lookup->ttl_s});
+}
+
+/* While its gate lives a lookup runs to its end, or cancelling would be a way around the limit. */
+static void on_cancel(struct rpc_call *call)
+{
+    struct question *question = call->arg;
+
+    if (call->peer) {
+        call->on_cancel = on_cancel;
+        return;
+    }
+    lookup_cancel(&question->lookup);
+    free(question);
+    rpc_refuse(call, HUTCH_ERR_CANCELLED, "the gate has gone");
+}
+
+void on_egress_resolve(struct rpc_call *call, const struct inner_egress_resolve_params *params)
+{
+    struct egress *egress = egress_of(call);
+    struct verdict verdict = egress_judge_lookup(egress, params->name);
+    struct question *question;
+    struct error err;
+
+    if (!verdict_allows(verdict)) {
+        report_refusal(egress, call,
+                       (struct inner_egress_denied_params){.layer = "dns",
+                                                           .name = params->name,
+                                                           .rule = verdict_rule(verdict),
+                                                           .reason = verdict.reason});
+        return;
+    }
+    question = call->arg = mem_new(struct question);
+    *question = (struct question){{on_resolved, egress}, call};
+    snprintf(question->lookup.name, NAME_SIZE, "%s", params->name);
+    call->on_cancel = on_cancel;
+    if (lookup_start(&question->lookup, &err) < 0)
+        on_resolved(&question->lookup, &err);
+}
+
+void on_egress_recall(struct rpc_call *call, const struct inner_egress_recall_params *params)
+{
+    const char *names[SLOT_PINS_MAX];
+    size_t count = pins_names(&egress_of(call)->pins, params->address, names, SLOT_PINS_MAX);
+
+    rpc_reply(call, &(struct inner_egress_recall_result){{names, count}});
+}

@@ -1,0 +1,30 @@
+/* Looking a name up for a sandbox, whether its guest asked or a dial needs it. */
+#pragma once
+
+#include "policy/address.h"
+#include "policy/name.h"
+
+#define LOOKUP_ADDRESSES_MAX 16
+
+struct egress;
+
+/* The owner embeds it, and sets the first four members. */
+struct lookup {
+    /* Runs once, later, unless it is cancelled. IPv4 addresses have been pinned by then. */
+    void (*done)(struct lookup *lookup, const struct error *err);
+    struct egress *egress;
+    bool ipv6;
+    char name[NAME_SIZE];
+
+    struct address addresses[LOOKUP_ADDRESSES_MAX]; /* without those that are always refused */
+    size_t count;
+    uint32_t ttl_s;
+
+    uint32_t request; /* 0 unless it is under way */
+};
+
+/* The rules must allow the name. */
+int lookup_start(struct lookup *lookup, struct error *err);
+
+/* Harmless at any time. */
+void lookup_cancel(struct lookup *lookup);
