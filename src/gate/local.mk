@@ -27,7 +27,30 @@ nodist_libgate_a_SOURCES = generated/gate/routes.c
 
 # HTTP
 libgate_a_SOURCES += \
+	src/gate/http/exchange.c src/gate/http/exchange.h \
+	src/gate/http/field.c src/gate/http/field.h \
+	src/gate/http/guest.h \
+	src/gate/http/guest_h1.c \
+	src/gate/http/guest_h2.c \
+	src/gate/http/h1.h \
+	src/gate/http/h1_read.c \
+	src/gate/http/h1_write.c \
+	src/gate/http/h2.c src/gate/http/h2.h \
+	src/gate/http/h2_write.c \
+	src/gate/http/head.c src/gate/http/head.h \
+	src/gate/http/inspect.c \
+	src/gate/http/server_h1.c \
+	src/gate/http/server_h2.c \
+	src/gate/http/servers.c src/gate/http/servers.h \
+	src/gate/http/session.c src/gate/http/session.h \
+	src/gate/http/target.c src/gate/http/target.h \
+	src/gate/http/vet.c src/gate/http/vet.h \
 	src/gate/inspect.h
 
 gate_libs = libgate.a $(policy_libs) $(vmm_libs) $(rpc_libs) $(EV_LIBS) $(NGHTTP2_LIBS) \
 	$(SSL_LIBS) $(CRYPTO_LIBS) -lresolv
+
+pkglibexec_PROGRAMS += hutch-gate
+hutch_gate_SOURCES = src/gate/main.c
+nodist_hutch_gate_SOURCES = generated/nursery/routes.c
+hutch_gate_LDADD = $(gate_libs)
