@@ -1,10 +1,15 @@
-check_PROGRAMS += bench-ping
+check_PROGRAMS += bench-ping bench-verdict
 bench_ping_SOURCES = bench/ping.c
 bench_ping_LDADD = libbase.a
+bench_verdict_SOURCES = bench/verdict.c
+bench_verdict_LDADD = $(net_libs)
 
 bench: all bench-ping
 	$(PYTHON) -B $(srcdir)/bench/compare.py . '$(HUTCH_STATE_DIR)' $(BENCH_ARGS)
 
-.PHONY: bench
+bench-egress: all bench-verdict
+	$(PYTHON) -B $(srcdir)/bench/egress.py . '$(HUTCH_STATE_DIR)' $(BENCH_ARGS)
 
-EXTRA_DIST += bench/compare.py bench/peers.py bench/rpc.py
+.PHONY: bench bench-egress
+
+EXTRA_DIST += bench/compare.py bench/egress.py bench/peers.py bench/rpc.py bench/testbed.py
