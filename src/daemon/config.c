@@ -163,7 +163,7 @@ static int ranges(const struct option *option, const char *value, void *at, stru
         if (length == option->max)
             return refuse(err, "there are over %" PRIu64 " ranges", option->max);
         if (range_parse(item, &items[length++], err) < 0)
-            return -1;
+            return error_wrap(err, "'%s'", item);
     }
     free((void *)list->items);
     *list = (struct ranges){take_ptr(items), length};
