@@ -54,6 +54,7 @@ static inline void cli_release_result(void *variable)
 }
 
 int cli_bench(struct cli *cli);
+int cli_ca(struct cli *cli);
 int cli_cp(struct cli *cli);
 int cli_create(struct cli *cli);
 int cli_doctor(struct cli *cli);
@@ -62,6 +63,7 @@ int cli_exec(struct cli *cli);
 int cli_inspect(struct cli *cli);
 int cli_logs(struct cli *cli);
 int cli_ls(struct cli *cli);
+int cli_policy(struct cli *cli);
 int cli_pool(struct cli *cli);
 int cli_rm(struct cli *cli);
 int cli_run(struct cli *cli);

@@ -18,6 +18,8 @@ void create_params_fini(struct hutch_sandbox_create_params *params)
 {
     flags_free_pairs(&params->labels);
     flags_free_pairs(&params->env);
+    rules_free(&params->allow);
+    rules_free(&params->deny);
 }
 
 static void on_created(void *arg, const struct hutch_error *error,
@@ -26,10 +28,12 @@ static void on_created(void *arg, const struct hutch_error *error,
     struct creation *creation = arg;
 
     creation->answered = true;
-    if (error)
+    if (error) {
         cli_fail_with(error);
-    else
-        creation->sandbox = rpc_value_copy(&rpc_type_sandbox, sandbox);
+        return;
+    }
+    rules_warn(sandbox->warnings);
+    creation->sandbox = rpc_value_copy(&rpc_type_sandbox, sandbox);
 }
 
 const struct hutch_sandbox *create_sandbox(struct cli *cli,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/flags.h"
+#include "cli/rules.h"
 
 #define auto_create_params auto_with(create_params_fini)
 
@@ -9,6 +10,7 @@
 /* clang-format off */
 #define CREATE_FLAGS(params) \
     TEMPLATE_FLAGS(params), \
+    RULE_FLAGS(params), \
     {0, "name", "NAME", flag_text, &(params)->name, "a name to use in place of the id"}, \
     {'l', "label", "KEY=VALUE", flag_label, &(params)->labels, "add a label"}, \
     {0, "ttl", "DURATION", flag_ms, &(params)->ttl_ms, "destroy the sandbox after this long"}, \

@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "cli/flags.h"
 #include "cli/json.h"
+#include "cli/rules.h"
 #include "cli/table.h"
 #include "rpc/encode.h"
 
@@ -25,7 +26,7 @@ static void add_failure(struct table *table, const struct hutch_failure *failure
     table_add_time(row(table, "failed at"), failure->time_ms);
 }
 
-static void print_sandbox(const struct hutch_sandbox *sandbox)
+static void print_sandbox(const struct hutch_sandbox *sandbox, const struct hutch_policy *policy)
 {
     auto_table struct table table = {.columns = 2};
 
@@ -52,6 +53,7 @@ static void print_sandbox(const struct hutch_sandbox *sandbox)
     if (sandbox->expires_ms)
         table_add_time(row(&table, "expires"), sandbox->expires_ms);
     table_add(row(&table, "ephemeral"), "%s", sandbox->ephemeral ? "yes" : "no");
+    rules_add_rows(&table, policy);
     table_print(&table);
 }
 
@@ -68,6 +70,7 @@ static int begin(struct cli *cli, struct hutch_sandbox_ref *ref, bool *json)
 int cli_inspect(struct cli *cli)
 {
     auto_result const struct hutch_sandbox *sandbox = NULL;
+    auto_result const struct hutch_policy *policy = NULL;
     struct hutch_sandbox_ref ref;
     bool json = false;
     int status = begin(cli, &ref, &json);
@@ -76,10 +79,13 @@ int cli_inspect(struct cli *cli)
         return status;
     if (hutch_sandbox_get(cli->hutch, &ref, &sandbox) < 0)
         return cli_fail_call(cli);
-    if (json)
+    if (json) {
         json_print(json_from_schema(&rpc_type_sandbox, sandbox));
-    else
-        print_sandbox(sandbox);
+        return 0;
+    }
+    if (hutch_policy_get(cli->hutch, &(struct hutch_sandbox_ref){sandbox->id}, &policy) < 0)
+        return cli_fail_call(cli);
+    print_sandbox(sandbox, policy);
     return 0;
 }
 

@@ -14,12 +14,14 @@ hutch_SOURCES = \
 	src/cli/json.c src/cli/json.h \
 	src/cli/ls.c \
 	src/cli/main.c \
+	src/cli/policy.c \
 	src/cli/pool.c \
 	src/cli/relay.c src/cli/relay.h \
 	src/cli/rm.c \
+	src/cli/rules.c src/cli/rules.h \
 	src/cli/secret.c src/cli/secret_input.c src/cli/secret_input.h \
 	src/cli/table.c src/cli/table.h
-hutch_LDADD = $(hutch_libs) $(image_libs) $(rpc_libs) $(JANSSON_LIBS)
+hutch_LDADD = $(hutch_libs) $(policy_libs) $(image_libs) $(rpc_libs) $(JANSSON_LIBS)
 
 pkglibexec_PROGRAMS += hutch-setup
 hutch_setup_SOURCES = src/cli/setup.c

@@ -21,6 +21,18 @@ static int run_setup(struct cli *cli)
     "The exit status is the command's own; 128+N if signal N ended it; 124 if its time ran out;\n" \
     "125 if hutch failed; 126 if it cannot be executed; 127 if it does not exist."
 
+#define POLICY_HELP                                                                                \
+    "'set' replaces all the rules; with none, it cuts the sandbox off. 'check' explains the "      \
+    "verdict\n"                                                                                    \
+    "for a URL, NAME[:PORT] or ADDRESS[:PORT], and exits with 1 if that is a denial. Rules:\n"     \
+    "  example.com, *.example.com:8443     HTTP and HTTPS, inspected\n"                            \
+    "  'GET,HEAD https://example.com/v1/'  those methods, if any, at and below that path\n"        \
+    "  tls://example.com                   TLS, not decrypted\n"                                   \
+    "  tcp://example.com:22                any protocol on that port\n"                            \
+    "  198.51.100.0/24[:PORT]              TCP to those addresses\n"                               \
+    "  udp://198.51.100.7:123              UDP to that address\n"                                  \
+    "  public                              TCP to every public address"
+
 static const struct command commands[] = {
     {"setup", run_setup, "", "Prepare the guest kernel, the stock images and Firecracker"},
     {"doctor", cli_doctor, "", "Check this host and its daemon, and say how to fix what is wrong",
@@ -45,6 +57,10 @@ static const struct command commands[] = {
      "'set' reads the value from standard input, or from --file. Without --host it keeps the\n"
      "binding. Without --header, --in-header or --query, the placeholder is replaced in the\n"
      "Authorization header."},
+    {"policy", cli_policy, "[get|set] SANDBOX | check [SANDBOX] TARGET",
+     "Show, replace or try out what a sandbox may reach", POLICY_HELP},
+    {"ca", cli_ca, "rotate", "Make a new certificate authority for the sandboxes to come",
+     "Those that exist keep the one that they trust."},
     {"pool", cli_pool, "[set N]", "List the warm pools and the host's capacity, or resize a pool",
      "'set N' keeps N virtual machines of one image and size ready. 0 removes that pool."},
     {"bench", cli_bench, "[rpc|exec|create]...", "Measure latency on this host",

@@ -21,6 +21,8 @@ COMMANDS = {
     "inspect": ["box"],
     "logs": ["box"],
     "rm": ["box"],
+    "policy": ["box"],
+    "ca": ["rotate"],
     "pool": [],
     "bench": [],
 }
