@@ -161,23 +161,13 @@ def shared_guests(online_daemon, shared_internet):
     return functools.cache(lambda _role: Guest(online_daemon, shared_internet))
 
 
-def lend(guest):
-    log_start = len(guest.daemon.log())
-    guest.reset()
-    yield guest
-    print(guest.daemon.log()[log_start:][-6000:], *guest.events()[-40:], sep="\n")
-    guest.reset()
-    left = guest.traffic()
-    assert (left["flows"], left["pins"]) == (0, 0)
-
-
 @pytest.fixture
 def guest(shared_guests, internet):
     """A Debian sandbox of `online_daemon`, with no rules. Tests share it, to save time."""
-    yield from lend(shared_guests("guest"))
+    yield from shared_guests("guest").lend()
 
 
 @pytest.fixture
 def neighbour(shared_guests, internet):
     """Another."""
-    yield from lend(shared_guests("neighbour"))
+    yield from shared_guests("neighbour").lend()

@@ -6,18 +6,22 @@ a few milliseconds.
 
 import ast
 import builtins
+import errno
 import http.client
 import io
 import socket
 import ssl
+from contextlib import suppress
 from dataclasses import dataclass
 
 from . import dns
-from .env import PATIENCE, SOURCE
+from .env import PATIENCE, SOURCE, wait_until
 from .rpc import Sandbox
 
 ADDRESS, GATEWAY = "192.0.0.2", "192.0.0.1"
 STDIN, STDOUT = 1, 2
+# How a connection fails when it is ended, as opposed to being left to time out.
+CUT_OFF = (ConnectionError, ssl.SSLError)
 
 
 @dataclass
@@ -36,8 +40,56 @@ def request(host, target="/", method="GET", headers=()):
     return "\r\n".join(lines).encode()
 
 
-class GuestSocket(io.RawIOBase):
-    """Has a socket's methods."""
+def client_hello(name, protocols=("http/1.1",)):
+    context, output = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), ssl.MemoryBIO()
+    context.set_alpn_protocols(protocols)
+    with suppress(ssl.SSLWantReadError):
+        context.wrap_bio(ssl.MemoryBIO(), output, server_hostname=name).do_handshake()
+    return output.read()
+
+
+def read_exactly(connection, size):
+    data = b""
+    while len(data) < size:
+        data += (more := connection.recv(size - len(data)))
+        assert more, f"the connection ended after {data[-200:]}"
+    return data
+
+
+def read_until(connection, end):
+    data = b""
+    while end not in data:
+        data += (more := connection.recv(1 << 16))
+        assert more, f"the connection ended after {data[-200:]}"
+    return data
+
+
+def read_to_end(connection):
+    """Takes a reset for an end."""
+    data = b""
+    with suppress(*CUT_OFF):
+        while more := connection.recv(1 << 16):
+            data += more
+    return data
+
+
+class Reader(io.RawIOBase):
+    """Closing it leaves the socket open."""
+
+    def __init__(self, connection):
+        self.connection = connection
+
+    def readable(self):
+        return True
+
+    def readinto(self, buffer):
+        data = self.connection.recv(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+
+class GuestSocket:
+    """Has a socket's methods. It stays open until it is closed or its guest is reset."""
 
     def __init__(self, guest, number):
         self.guest = guest
@@ -46,19 +98,14 @@ class GuestSocket(io.RawIOBase):
     def __getattr__(self, method):
         return lambda *args: self.guest.ask("call", self.number, method, *args)
 
-    def __del__(self):
-        """It stays open until Guest.reset()."""
+    def __enter__(self):
+        return self
 
-    def close(self):
-        self.guest.ask("call", self.number, "close")
+    def __exit__(self, *_):
+        self.close()
 
-    def readable(self):
-        return True
-
-    def readinto(self, buffer):
-        data = self.recv(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
+    def repeat(self, times, method, *args):
+        self.guest.ask("repeat", times, self.number, method, *args)
 
     def tls(self, name, protocols=(), verify=True):
         return GuestSocket(self.guest, self.guest.ask("wrap", self.number, name, protocols, verify))
@@ -68,19 +115,12 @@ class GuestSocket(io.RawIOBase):
         return dict(part[0] for part in self.getpeercert()["issuer"])["commonName"]
 
     def makefile(self, _):
-        """For one response: closing it leaves the socket open."""
-        view = GuestSocket(self.guest, self.number)
-        view.close = lambda: None
-        return io.BufferedReader(view, 1 << 16)
-
-    def begin_response(self):
-        response = http.client.HTTPResponse(self)
-        response.begin()
-        return response
+        return io.BufferedReader(Reader(self), 1 << 16)
 
     def exchange(self, data):
         self.sendall(data)
-        response = self.begin_response()
+        response = http.client.HTTPResponse(self)
+        response.begin()
         return Response(response.status, response.headers, response.read())
 
     def get(self, *args, **options):
@@ -127,6 +167,16 @@ class Guest(Sandbox):
         self.events()
         self.cursor = self.next
 
+    def lend(self):
+        """For a fixture."""
+        log_start = len(self.daemon.log())
+        self.reset()
+        yield self
+        print(self.daemon.log()[log_start:][-3000:], *self.events()[-40:], sep="\n")
+        self.reset()
+        left = self.traffic()
+        assert (left["flows"], left["pins"]) == (0, 0)
+
     def allow(self, *rules, deny=()):
         return self.call("policy.set", allow=rules, deny=deny)
 
@@ -145,6 +195,19 @@ class Guest(Sandbox):
         wanted = {key: str(value) for key, value in wanted.items()}
         return [details for details in found if wanted.items() <= details.items()]
 
+    def event(self, kind, **wanted):
+        """Waits for one."""
+        return wait_until(lambda: self.events(kind, **wanted), f"{kind} with {wanted}")[0]
+
+    def denial(self, provoke, **wanted):
+        """Provokes it until it is stored: earlier tests may have used up this second's share."""
+
+        def stored():
+            provoke()
+            return self.events("net.denied", **wanted)
+
+        return wait_until(stored, f"a denial with {wanted}")[0]
+
     def open(self, family=socket.AF_INET, kind=socket.SOCK_STREAM, protocol=0):
         return GuestSocket(self, self.ask("new", family, kind, protocol))
 
@@ -152,6 +215,18 @@ class Guest(Sandbox):
         connection = self.open(kind=kind)
         connection.connect((host, port))
         return connection
+
+    def is_refused(self, address, port, kind=socket.SOCK_STREAM):
+        """Whether its own stack is told at once that there is no way there."""
+        with self.open(kind=kind) as connection:
+            try:
+                connection.connect((address, port))
+                if kind == socket.SOCK_DGRAM:
+                    connection.send(b"anybody?")
+                    connection.recv(1)
+            except OSError as error:
+                return error.errno in (errno.ECONNREFUSED, errno.EHOSTUNREACH)
+        return False
 
     def https(self, name, port=443, protocols=()):
         return self.connect(name, port).tls(name, protocols)
@@ -167,8 +242,8 @@ class Guest(Sandbox):
                 asker.send(query)
                 return dns.Answer.parse(asker.recv(4096))
             asker.sendall(len(query).to_bytes(2, "big") + query)
-            stream = asker.makefile("rb")
-            return dns.Answer.parse(stream.read(int.from_bytes(stream.read(2), "big")))
+            size = int.from_bytes(read_exactly(asker, 2), "big")
+            return dns.Answer.parse(read_exactly(asker, size))
 
     def curl(self, *args):
         """Returns its exit status and all that it printed."""

@@ -39,9 +39,14 @@ class Namespace:
     def close(self):
         os.close(self.fd)
 
-    def socket(self, *args):
+    @contextmanager
+    def entered(self):
         with coming_back():
             check(libc.setns(self.fd, CLONE_NEWNET))
+            yield
+
+    def socket(self, *args):
+        with self.entered():
             return socket.socket(*args)
 
     def ip(self, *commands):

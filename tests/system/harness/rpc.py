@@ -19,9 +19,12 @@ class RpcError(Exception):
 
 
 class Client:
-    def __init__(self, path):
-        self.socket = socket.socket(socket.AF_UNIX)
-        self.socket.connect(str(path))
+    def __init__(self, peer):
+        """`peer` is a path, or a socket that is connected."""
+        self.socket = peer
+        if not isinstance(peer, socket.socket):
+            self.socket = socket.socket(socket.AF_UNIX)
+            self.socket.connect(str(peer))
         self.socket.settimeout(PATIENCE)
         self.unpacker = msgpack.Unpacker(max_buffer_size=1 << 28)
         self.last_id = 0
@@ -50,11 +53,14 @@ class Client:
         self.socket.sendall(msgpack.packb([0, self.last_id, method, [params]]))
         return self.last_id
 
+    def receive(self):
+        return self.socket.recv(1 << 20)
+
     def next_frame(self):
         """Returns None when the daemon has closed the connection."""
         while (frame := next(self.unpacker, None)) is None:
             try:
-                data = self.socket.recv(1 << 20)
+                data = self.receive()
             except ConnectionResetError:
                 data = b""
             if not data:

@@ -33,7 +33,7 @@ ADDRESSES = {
     "private.example.com": [PRIVATE],
     "daemon.example.com": [DAEMON],
     "dual.example.com": [SHARED, SIX],
-    "six.example.com": [SIX],
+    "fallback.example.com": [BARE, SIX],
     "h2.example.com": [NGHTTPD],
     "grpc.example.com": [GRPC],
     "bare.example.com": [BARE],
