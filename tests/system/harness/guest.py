@@ -117,10 +117,14 @@ class GuestSocket:
     def makefile(self, _):
         return io.BufferedReader(Reader(self), 1 << 16)
 
-    def exchange(self, data):
-        self.sendall(data)
+    def begin_response(self):
         response = http.client.HTTPResponse(self)
         response.begin()
+        return response
+
+    def exchange(self, data):
+        self.sendall(data)
+        response = self.begin_response()
         return Response(response.status, response.headers, response.read())
 
     def get(self, *args, **options):
