@@ -33,6 +33,8 @@ struct egress {
     const struct authority *authority; /* the one that the guest trusts, or NULL */
     /* Runs a little after pins have come or gone. */
     void (*on_pins_changed)(struct egress *egress);
+    /* Runs once for each gate that has gone of its own accord. */
+    bool (*gate_ran_out_of_memory)(struct egress *egress);
     void *owner;
 
     struct ev_loop *loop;

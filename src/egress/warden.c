@@ -80,7 +80,12 @@ static void fail(struct warden *warden, const struct error *err)
 
 static void on_lost(struct channel *channel, const struct error *err)
 {
-    fail(container_of(channel, struct warden, channel), err);
+    struct warden *warden = container_of(channel, struct warden, channel);
+    struct error cause = *err;
+
+    if (owner(warden)->gate_ran_out_of_memory(owner(warden)))
+        (void)error_set(&cause, HUTCH_ERR_UNAVAILABLE, "it was killed for want of memory");
+    fail(warden, &cause);
 }
 
 static void on_deadline(struct ev_loop *loop, ev_timer *watcher, int events)

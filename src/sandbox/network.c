@@ -34,6 +34,13 @@ static void on_pins_changed(struct egress *egress)
         sandbox_save(sandbox);
 }
 
+static bool gate_ran_out_of_memory(struct egress *egress)
+{
+    struct sandbox *sandbox = egress->owner;
+
+    return vmm_gate_ran_out_of_memory(&sandbox->machine->vmm);
+}
+
 /* A guest may be holding on to addresses that an earlier daemon gave it. */
 static int restore_pins(struct sandbox *sandbox, struct error *err)
 {
@@ -63,6 +70,7 @@ int network_start(struct sandbox *sandbox, struct error *err)
         .gate_uid = vmm_gate_uid(&machine->vmm),
         .authority = authorities_find(&host->authorities, sandbox->row->authority),
         .on_pins_changed = on_pins_changed,
+        .gate_ran_out_of_memory = gate_ran_out_of_memory,
         .owner = sandbox,
     };
     egress_start(sandbox->egress);
