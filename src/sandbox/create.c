@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/mem.h"
+#include "sandbox/usage.h"
 
 static int find_image(struct op *op, struct error *err)
 {
@@ -171,7 +172,7 @@ static const struct step steps[] = {
     {"template",  .run = acquire_template, .cancel = forget_template},
     {"restore",   .run = restore,          .cancel = forget_machine},
     {"network",   .run = start_network,                               .undo = stop_network},
-    {"assign",    .run = assign,           .cancel = forget_machine},
+    {"assign",    .run = assign,           .cancel = forget_machine,  .undo = usage_settle},
     {"record",    .run = record,                                      .undo = erase},
 };
 /* clang-format on */

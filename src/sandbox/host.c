@@ -6,6 +6,7 @@
 #include "sandbox/probe.h"
 #include "sandbox/recover.h"
 #include "sandbox/sandbox.h"
+#include "sandbox/usage.h"
 
 #include <sys/sysinfo.h>
 
@@ -63,7 +64,7 @@ static int recover(struct host *host, struct error *err)
     if (recover_sandboxes(host, err) < 0)
         return -1;
     network = recover_network(host);
-    return open_net(host, network, err) ?: recover_slots(host, err);
+    return open_net(host, network, err) ?: recover_slots(host, err) ?: usage_load(host, err);
 }
 
 static int open_egress(struct host *host, struct error *err)
@@ -164,6 +165,7 @@ void host_free(struct host *host)
     egress_host_fini(&host->egress);
     if (host->resolver_uid)
         uids_release(&host->vmm.uids, host->resolver_uid);
+    workers_free(host->meter_reader);
     postmortems_fini(&host->postmortems);
     registry_fini(&host->sandboxes);
     templates_fini(&host->templates);

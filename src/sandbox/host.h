@@ -22,6 +22,7 @@ struct host {
     struct engine engine;
     struct store *store;
     struct events events;
+    struct workers *meter_reader;
     struct vault vault;
     struct boot_files boot;
     struct vmm_host vmm;

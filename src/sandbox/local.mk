@@ -15,7 +15,8 @@ libsandbox_a_SOURCES = \
 	src/sandbox/request.c src/sandbox/request.h \
 	src/sandbox/sandbox.c src/sandbox/sandbox.h \
 	src/sandbox/settings.h \
-	src/sandbox/template.c src/sandbox/template.h
+	src/sandbox/template.c src/sandbox/template.h \
+	src/sandbox/usage.c src/sandbox/usage.h
 
 sandbox_libs = libsandbox.a $(egress_libs) $(vmm_libs) $(net_libs) $(secret_libs) $(store_libs) \
 	$(image_libs) $(rpc_libs) $(EV_LIBS)

@@ -8,6 +8,7 @@
 #include "rpc/value.h"
 #include "sandbox/create.h"
 #include "sandbox/request.h"
+#include "sandbox/usage.h"
 
 #include <assert.h>
 
@@ -85,6 +86,7 @@ static void sandbox_free(struct sandbox *sandbox)
     registry_remove(&sandbox->host->sandboxes, sandbox);
     list_remove(&sandbox->owner_node);
     ev_timer_stop(sandbox->host->loop, &sandbox->expiry);
+    usage_stop(sandbox);
     drop_machine(sandbox);
     wake(sandbox, &sandbox->gone, NULL);
     if (sandbox->ending)
@@ -176,7 +178,8 @@ static void note_failure(struct sandbox *sandbox, const char *step, const struct
     ending->failure = (struct hutch_failure){clock_unix_ms(), step, ending->cause.message};
     sandbox->info->failure = &ending->failure;
     events_emit(&sandbox->host->events, "sandbox.failed", acting(sandbox, CALLER_DAEMON),
-                sandbox->info->id, "cause", ending->failure.message, "step", step);
+                sandbox->info->id, "name", sandbox->info->name, "cause", ending->failure.message,
+                "step", step);
 }
 
 static void write_postmortem(struct sandbox *sandbox)
@@ -276,6 +279,7 @@ static void on_created(struct op *op, const struct error *cause)
                 "start_us", log_number(info->start_us));
     if (sandbox->policy->count > 0)
         network_announce(sandbox, info->caller);
+    usage_start(sandbox);
     wake(sandbox, &sandbox->started, NULL);
 }
 

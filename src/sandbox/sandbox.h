@@ -36,6 +36,7 @@ struct sandbox {
     struct claim claim;
     ev_timer expiry;
     struct ending *ending;
+    struct meter *meter; /* once it has run */
 
     /* While it is being created. */
     struct hutch_sandbox_create_params *params;

@@ -19,7 +19,7 @@
 #define REMOVE_TRIES 1000
 #define REMOVE_PAUSE_US 10000
 
-static const char *const controller_names[] = {"memory", "cpu", "pids"};
+static const char *const controller_names[] = {"memory", "cpu", "pids", "cpuacct"};
 
 static bool has_word(char *words, const char *word)
 {
@@ -71,6 +71,14 @@ static int delegate(const char *path, bool ours, struct error *err)
                      err->message);
 }
 
+/* A host without `cpuacct` only loses a figure, so there the group for `cpu` stands in. */
+static const char *v1_hierarchy(size_t controller)
+{
+    if (controller == CGROUP_CPUACCT && access(ROOT "/cpuacct/cpuacct.usage", F_OK) < 0)
+        controller = CGROUP_CPU;
+    return controller_names[controller];
+}
+
 int cgroup_parent_init(struct cgroup_parent *parent, const char *wanted, struct error *err)
 {
     struct statfs root;
@@ -80,7 +88,7 @@ int cgroup_parent_init(struct cgroup_parent *parent, const char *wanted, struct 
     parent->unified = root.f_type == CGROUP2_SUPER_MAGIC;
 
     for (size_t i = 0; i < CGROUP_CONTROLLERS; i++) {
-        const char *hierarchy = parent->unified ? "" : controller_names[i];
+        const char *hierarchy = parent->unified ? "" : v1_hierarchy(i);
         auto_free char *group = wanted ? mem_strdup(wanted) : own_group(hierarchy, err);
         char *leaf = group && parent->unified && !wanted ? strrchr(group, '/') : NULL;
 
@@ -289,6 +297,15 @@ uint64_t cgroup_count_oom_kills(const char *folder)
 
     return read_figure(group, "memory.events", "\noom_kill ")
                ?: read_figure(group, "memory.oom_control", "\noom_kill ");
+}
+
+uint64_t cgroup_cpu_us(const char *folder)
+{
+    const char *v1 = fs_path("%s/" LINKS "/%d", folder, CGROUP_CPUACCT);
+    const char *v2 = fs_path("%s/" LINKS "/0", folder);
+
+    return read_figure(v1, "cpuacct.usage", "") / 1000
+               ?: read_figure(v2, "cpu.stat", "usage_usec ");
 }
 
 static int remove_one(void *links, const char *name, struct error *err)

@@ -12,9 +12,15 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-enum cgroup_controller { CGROUP_MEMORY, CGROUP_CPU, CGROUP_PIDS, CGROUP_CONTROLLERS };
+enum cgroup_controller {
+    CGROUP_MEMORY,
+    CGROUP_CPU,
+    CGROUP_PIDS,
+    CGROUP_CPUACCT,
+    CGROUP_CONTROLLERS
+};
 
-/* Where the groups go. Under v2 the three paths are the same. */
+/* Where the groups go. Under v2 the paths are the same. */
 struct cgroup_parent {
     bool unified;
     char *paths[CGROUP_CONTROLLERS];
@@ -51,6 +57,9 @@ int cgroup_kill_others(const char *folder, uid_t uid, struct error *err);
 
 /* How many members the kernel has killed for want of memory. It only reads counters in memory. */
 uint64_t cgroup_count_oom_kills(const char *folder);
+
+/* The CPU time that members have used, whether or not they live; 0 if it is not counted. */
+uint64_t cgroup_cpu_us(const char *folder);
 
 /* Kills what is in the groups, and removes them. */
 int cgroup_remove(const char *folder, struct error *err);

@@ -10,7 +10,7 @@ from .env import wait_until
 
 ROOT = Path("/sys/fs/cgroup")
 UNIFIED = (ROOT / "cgroup.controllers").exists()
-CONTROLLERS = ("memory", "cpu", "pids")
+CONTROLLERS = ("memory", "cpu", "pids", "cpuacct")
 
 
 def groups_of(pid):
@@ -21,7 +21,7 @@ def groups_of(pid):
         paths |= dict.fromkeys(names.split(","), path.lstrip("/"))
     if UNIFIED:
         return dict.fromkeys(CONTROLLERS, ROOT / paths[""])
-    return {name: (ROOT / name / paths[name]).resolve() for name in CONTROLLERS}
+    return {name: (ROOT / name / paths[name]).resolve() for name in CONTROLLERS if name in paths}
 
 
 @cache

@@ -1,0 +1,28 @@
+/*
+ * Usage records: what a sandbox has consumed since it started, as `sandbox.usage` events.
+ *
+ * A meter keeps no state on disk but its last record, from which the next daemon carries on. So a
+ * number and its figures are saved together or not at all. Readings are taken on one thread, and
+ * hence come back in the order of their numbers.
+ */
+#pragma once
+
+#include "base/op.h"
+
+struct host;
+struct sandbox;
+
+/*
+ * After recovery, before any sandbox resumes: carries on the meters of those that were loaded, and
+ * closes those of sandboxes whose destruction a crash cut short. Blocks.
+ */
+int usage_load(struct host *host, struct error *err);
+
+/* When it has begun to run. */
+void usage_start(struct sandbox *sandbox);
+
+/* An undo step: takes the last reading, while there is still a machine to read. */
+void usage_settle(struct op *op);
+
+/* Before the sandbox is freed. If it runs on without us, that takes one more reading. */
+void usage_stop(struct sandbox *sandbox);
