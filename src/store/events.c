@@ -163,9 +163,13 @@ bool events_withdraw(struct events *events, struct events_reader *reader)
 
 static bool concerns(const struct history_query *query, const struct hutch_event *event)
 {
-    return text_equal(query->tenant, event->tenant) && kinds_cover(query->kinds, event->kind) &&
-           (!query->sandbox || text_equal(query->sandbox, event->sandbox) ||
-            text_equal(query->sandbox, event_sandbox_name(event)));
+    if (!text_equal(query->tenant, event->tenant))
+        return false;
+    /* Whatever its kind, this is where the reader learns the id that later events carry. */
+    if (query->sandbox && text_equal(query->sandbox, event_sandbox_name(event)))
+        return true;
+    return kinds_cover(query->kinds, event->kind) &&
+           (!query->sandbox || text_equal(query->sandbox, event->sandbox));
 }
 
 /* A reader that waits keeps up with what is not for it, and so cannot be said to have missed it. */
