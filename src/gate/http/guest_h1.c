@@ -2,7 +2,7 @@
 #include "gate/http/guest.h"
 #include "gate/http/h1.h"
 
-/* How long a connection that one end has finished with may stay silent. */
+/* A guest that has stopped sending may be waiting, or gone. Only a write would tell. */
 #define HALF_CLOSED_TIMEOUT_S 60
 
 struct guest {
@@ -127,33 +127,20 @@ static void serve(struct guest *guest)
     } while (finish_exchange(guest) && !guest->closing);
 }
 
-/* Closing with input unread would reset the connection, and might take the response with it. */
-static void linger(struct side *side)
-{
-    side->finishing = true;
-    side_fill(side, SIDE_READ_MAX);
-    buf_fini(&side->in);
-    side_flush(side);
-    if (side->eof && side->out.size == 0)
-        session_end(side->session, SESSION_CLOSED);
-}
-
 static void step(struct side *side)
 {
     struct guest *guest = container_of(side, struct guest, side);
-    bool tunnel;
 
     side_flush(side);
     if (!guest->closing)
         serve(guest);
-    if (guest->closing)
-        linger(side);
     side_flush(side);
 
-    tunnel = guest->exchange && guest->exchange->tunnel;
     if (side->reset || side->deaf)
         session_end(side->session, SESSION_ABORTED);
-    else if (guest->closing || (side->eof && !tunnel))
+    else if (guest->closing && side->out.size == 0)
+        session_end(side->session, SESSION_CLOSED);
+    else if (side->eof && !(guest->exchange && guest->exchange->tunnel))
         session_set_deadline(side->session, side->blocked ? 0 : HALF_CLOSED_TIMEOUT_S);
 }
 

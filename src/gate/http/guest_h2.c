@@ -19,8 +19,7 @@ static void join_cookies(struct head *head)
 
     if (head_count(head, FIELD_COOKIE) < 2)
         return;
-    head_each(field, head)
-    {
+    head_each (field, head) {
         if (field->kind != FIELD_COOKIE)
             continue;
         buf_printf(&joined, "%s%s", joined.size > 0 ? "; " : "", head_text(head, field->value));

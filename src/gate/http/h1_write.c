@@ -17,8 +17,7 @@ static void put_span(struct buf *out, const struct head *head, struct span span,
 
 static void put_fields(struct buf *out, const struct head *head)
 {
-    head_each(field, head)
-    {
+    head_each (field, head) {
         put_span(out, head, field->name, ": ");
         put_span(out, head, field->value, "\r\n");
     }

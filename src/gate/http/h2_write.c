@@ -21,8 +21,9 @@ static void add_pair(struct pairs *pairs, const char *name, const char *value)
 
 static void add_fields(struct pairs *pairs, const struct head *head)
 {
-    head_each(field, head) if (field->kind != FIELD_HOST)
-        add_pair(pairs, head_text(head, field->name), head_text(head, field->value));
+    head_each (field, head)
+        if (field->kind != FIELD_HOST)
+            add_pair(pairs, head_text(head, field->name), head_text(head, field->value));
 }
 
 static void submit_trailers(struct h2 *h2, const struct h2_stream *stream, const struct head *head)

@@ -88,7 +88,9 @@ void head_set(struct head *head, struct field *field, const char *value)
 
 struct field *head_find(const struct head *head, unsigned kinds)
 {
-    head_each(field, head) if (field->kind & kinds) return field;
+    head_each (field, head)
+        if (field->kind & kinds)
+            return field;
     return NULL;
 }
 
@@ -96,7 +98,8 @@ size_t head_count(const struct head *head, unsigned kinds)
 {
     size_t count = 0;
 
-    head_each(field, head) count += (field->kind & kinds) != 0;
+    head_each (field, head)
+        count += (field->kind & kinds) != 0;
     return count;
 }
 
@@ -104,7 +107,9 @@ void head_strip(struct head *head, unsigned kinds)
 {
     size_t kept = 0;
 
-    head_each(field, head) if (!(field->kind & kinds)) head->fields[kept++] = *field;
+    head_each (field, head)
+        if (!(field->kind & kinds))
+            head->fields[kept++] = *field;
     head->count = kept;
 }
 
@@ -124,8 +129,9 @@ static bool list_has(const char *list, const char *token)
 
 bool head_lists(const struct head *head, unsigned kinds, const char *token)
 {
-    head_each(field, head) if ((field->kind & kinds) &&
-                               list_has(head_text(head, field->value), token)) return true;
+    head_each (field, head)
+        if ((field->kind & kinds) && list_has(head_text(head, field->value), token))
+            return true;
     return false;
 }
 
@@ -160,8 +166,7 @@ bool head_check(struct head *head)
     head->length = -1;
     if (head->fault)
         return false;
-    head_each(field, head)
-    {
+    head_each (field, head) {
         if (!field_name_is_valid(head_text(head, field->name), field->name.size) ||
             !field_value_is_valid(head_text(head, field->value), field->value.size))
             return head_reject(head, 400, "a header field has a forbidden character");

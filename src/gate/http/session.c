@@ -4,8 +4,6 @@
 #include "gate/http/exchange.h"
 #include "gate/http/servers.h"
 
-#define TLS_RECORD_MAX (16 * KiB)
-
 static void schedule(struct session *session)
 {
     ev_feed_event(gate.loop, &session->turn, EV_CUSTOM);
@@ -61,26 +59,16 @@ void side_abort(struct side *side)
 
 size_t side_read(struct side *side, struct buf *into, size_t limit)
 {
-    size_t total = 0;
-    uint8_t *room;
     ssize_t size;
 
     side->hungry = true;
     if (!side->readable || side->eof)
         return 0;
     side->readable = false;
-    room = buf_reserve(into, limit);
-
-    /* TLS gives a record at a time. After anything but a full one, asking again is a wasted call.
-     */
-    do {
-        size = conn_read(side->conn, room + total, limit - total);
-        total += (size_t)MAX(size, 0);
-    } while (size == TLS_RECORD_MAX && total < limit);
-
+    size = conn_read(side->conn, buf_reserve(into, limit), limit);
     side->reset = size < 0 && errno != EAGAIN;
     side->eof = size == 0 || side->reset;
-    return total;
+    return (size_t)MAX(size, 0);
 }
 
 bool side_fill(struct side *side, size_t limit)

@@ -95,9 +95,10 @@ static void strip_nominated(struct head *head)
 {
     if (!head_find(head, FIELD_CONNECTION))
         return;
-    head_each(field, head) if ((field->kind & (FIELD_PLAIN | FIELD_HEAD_ONLY | FIELD_COOKIE)) &&
-                               head_lists(head, FIELD_CONNECTION, head_text(head, field->name)))
-        field->kind = FIELD_HOP;
+    head_each (field, head)
+        if ((field->kind & (FIELD_PLAIN | FIELD_HEAD_ONLY | FIELD_COOKIE)) &&
+            head_lists(head, FIELD_CONNECTION, head_text(head, field->name)))
+            field->kind = FIELD_HOP;
 }
 
 /* Leaves one field of a kind, with just `token`, if that was listed; and otherwise none. */
@@ -105,8 +106,7 @@ static void reduce(struct head *head, enum field_kind kind, const char *token)
 {
     bool wanted = head_lists(head, kind, token);
 
-    head_each(field, head)
-    {
+    head_each (field, head) {
         if (field->kind != kind)
             continue;
         if (wanted)
