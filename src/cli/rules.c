@@ -39,20 +39,25 @@ static void cut_comment(char *line)
         *mark = '\0';
 }
 
-static int add_line(struct hutch_strings *rules, char *line, bool deny, struct error *err)
+static int add_line(struct hutch_strings *rules, char *line, bool deny, bool *found,
+                    struct error *err)
 {
     auto_free char *text = NULL;
 
     cut_comment(line);
     text = locator_trim(line);
+    if (!*text)
+        return 0;
     if (!text_is_utf8(text, strlen(text)))
         return error_set(err, HUTCH_ERR_INVALID_ARGUMENT, "it is not UTF-8; save the file as that");
-    return *text ? add_rule(rules, text, deny, err) : 0;
+    *found = true;
+    return add_rule(rules, text, deny, err);
 }
 
 static int add_file(struct hutch_strings *rules, const char *path, bool deny, struct error *err)
 {
     auto_buf struct buf contents = {0};
+    bool found = false;
     char *line;
 
     if (fs_read(path, RULE_FILE_MAX, &contents, err) < 0)
@@ -66,10 +71,13 @@ static int add_file(struct hutch_strings *rules, const char *path, bool deny, st
         char *next = end + (text_starts(end, "\r\n") ? 2 : *end != '\0');
 
         *end = '\0';
-        if (add_line(rules, line, deny, err) < 0)
+        if (add_line(rules, line, deny, &found, err) < 0)
             return error_wrap(err, "%s:%u", path, number);
         line = next;
     }
+    /* A failed export leaves an empty file, and an empty list of denials lets everything by. */
+    if (!found)
+        cli_say("warning: %s has no rules", path);
     return 0;
 }
 

@@ -1,10 +1,11 @@
 #include "policy/explain.h"
 
 #include "base/mem.h"
+#include "base/text.h"
 #include "policy/locator.h"
 #include "policy/warnings.h"
 
-#include <string.h>
+#include <ctype.h>
 
 static void describe(struct buf *out, struct verdict verdict)
 {
@@ -16,6 +17,8 @@ static void describe(struct buf *out, struct verdict verdict)
 
     if (verdict_allows(verdict))
         buf_printf(out, " is allowed by '%s': %s", verdict_rule(verdict), manner[verdict.access]);
+    else if (text_equal(verdict.reason, VERDICT_PLAINLY_DENIED))
+        buf_printf(out, " is denied by '%s'", verdict_rule(verdict));
     else if (verdict.rule)
         buf_printf(out, " is denied by '%s': %s", verdict_rule(verdict), verdict.reason);
     else
@@ -118,9 +121,12 @@ int policy_explain(const struct policy *policy, struct ranges opened, const char
                    struct error *err)
 {
     auto_free char *trimmed = locator_trim(target);
+    auto_free char *capitals = mem_strdup(method);
 
+    for (char *at = capitals; at && *at; at++)
+        *at = (char)toupper((unsigned char)*at);
     *verdict = (struct verdict){.access = HUTCH_ACCESS_DENIED};
-    if (explain(policy, opened, trimmed, method, verdict, reason, err) < 0)
+    if (explain(policy, opened, trimmed, capitals, verdict, reason, err) < 0)
         return locator_blame(err, "target", target);
     return 0;
 }

@@ -13,7 +13,7 @@ static const struct verdict unmatched = {HUTCH_ACCESS_DENIED, NULL, "no rule all
 
 static struct verdict denied_by(const struct rule *rule)
 {
-    return (struct verdict){HUTCH_ACCESS_DENIED, rule, "a rule denies it"};
+    return (struct verdict){HUTCH_ACCESS_DENIED, rule, VERDICT_PLAINLY_DENIED};
 }
 
 static struct verdict refused(const char *reason)

@@ -20,6 +20,8 @@ struct policy {
     struct hutch_strings allow, deny, warnings;
 };
 
+#define VERDICT_PLAINLY_DENIED "a rule denies it"
+
 struct verdict {
     enum hutch_access access;
     const struct rule *rule; /* the one that decided; NULL if none matched */

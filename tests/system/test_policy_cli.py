@@ -110,6 +110,12 @@ def test_a_bad_file_is_refused_with_its_line(daemon, tmp_path, contents, said):
     assert f"{rules}{said}" in refusal(daemon, "create", "--deny-file", rules)
 
 
+def test_a_file_without_rules_gets_a_warning(daemon):
+    flags = ["--allow=public", "--deny-file=/dev/null"]
+    result = daemon.cli("policy", "check", *flags, "example.com")
+    assert result.stderr == b"hutch: warning: /dev/null has no rules\n"
+
+
 def test_ca_rotate_makes_a_new_authority_each_time(new_daemon):
     daemon = new_daemon().start()
     (first,) = daemon.cli("ca", "rotate").stdout.decode().split()

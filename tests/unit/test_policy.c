@@ -65,6 +65,12 @@ static bool resolves(const char *name)
     return verdict_allows(policy_lookup(policy, name));
 }
 
+static bool passes(const char *method, const char *name, const char *target)
+{
+    return verdict_allows(
+        policy_request(policy, &(struct policy_request){method, true, name, 443, target}));
+}
+
 static void no_rule_means_no_network(void **state)
 {
     use("", "");
@@ -180,10 +186,10 @@ static void an_inspected_rule_beats_an_opaque_one(void **state)
     check("c.b.example", TLS, "tls://*.b.example");
     check("a.b.example/v1/x?y#z", INSPECTED, "GET,HEAD https://a.b.example/v1/");
     check("https://a.b.example/v2", DENIED, NULL);
-    check_method("HEAD", "https://a.b.example/v1", INSPECTED, "GET,HEAD https://a.b.example/v1/");
+    check_method("head", "https://a.b.example/v1", INSPECTED, "GET,HEAD https://a.b.example/v1/");
     check_method("POST", "https://a.b.example/v1", DENIED, NULL);
     check_method("GE", "https://a.b.example/v1", DENIED, NULL);
-    check_method("get", "https://a.b.example/v1", DENIED, NULL);
+    assert_false(passes("get", "a.b.example", "/v1"));
 }
 
 static void a_denied_path_or_method_forces_inspection(void **state)
@@ -199,7 +205,9 @@ static void a_denied_path_or_method_forces_inspection(void **state)
     check("https://a.example:8443/admin", DENIED, "https://a.example/admin");
     check("https://b.example/", INSPECTED, "tls://b.example");
     check("http://b.example:443/", DENIED, NULL);
-    check_method("delete", "https://b.example/", DENIED, "DELETE https://b.example/");
+    check_method("DELETE", "https://b.example/", DENIED, "DELETE https://b.example/");
+    assert_false(passes("delete", "b.example", "/"));
+    assert_true(passes("PUT", "b.example", "/"));
 }
 
 static void a_denied_scheme_leaves_the_other(void **state)
