@@ -21,5 +21,15 @@ unit_tests_CPPFLAGS = $(AM_CPPFLAGS) -DVECTORS_PATH='"$(abs_srcdir)/proto-spec/v
 unit_tests_LDADD = $(egress_libs) $(resolver_libs) $(store_libs) $(net_libs) $(gate_libs) \
 	$(policy_libs) $(vmm_libs) $(rpc_libs) $(EV_LIBS) $(JANSSON_LIBS) $(CMOCKA_LIBS)
 
+# These replace the gate's connections, so they cannot share a program with the tests of those.
+check_PROGRAMS += http-tests
+TESTS += http-tests
+http_tests_SOURCES = \
+	tests/unit/main.c tests/unit/unit.h \
+	tests/unit/http_peer.c tests/unit/http_rig.c tests/unit/http_rig.h \
+	tests/unit/test_http_h1.c tests/unit/test_http_h2.c tests/unit/test_http_pairs.c
+http_tests_CPPFLAGS = $(AM_CPPFLAGS) -DHTTP_TESTS
+http_tests_LDADD = $(gate_libs) $(CMOCKA_LIBS)
+
 EXTRA_DIST += tests/unit/firecracker.json
 EXTRA_DIST += proto-spec/README.md proto-spec/wire.md proto-spec/link.md proto-spec/vectors.json

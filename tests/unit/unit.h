@@ -14,6 +14,9 @@
 #include <cmocka.h>
 
 /* clang-format off */
+#ifdef HTTP_TESTS
+#define SUBJECTS(X) X(http_h1) X(http_h2) X(http_pairs)
+#else
 #define SUBJECTS(X) \
     X(buf) X(map) X(text) X(units) X(error) X(log) X(fs) X(spawn) X(sock) X(workers) X(op) \
     X(frame) X(codec) X(peer) X(stream) X(vectors) X(link) X(handshake) X(events) \
@@ -22,6 +25,7 @@
     X(dns) X(route) X(gate_filter) \
     X(mask) \
     X(vmm) X(firecracker) X(firecracker_host)
+#endif
 /* clang-format on */
 
 #define DECLARE_SUBJECT(name) int name##_tests(void);
