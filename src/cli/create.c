@@ -20,6 +20,7 @@ void create_params_fini(struct hutch_sandbox_create_params *params)
     flags_free_pairs(&params->env);
     rules_free(&params->allow);
     rules_free(&params->deny);
+    free((void *)params->secrets.items);
 }
 
 static void on_created(void *arg, const struct hutch_error *error,

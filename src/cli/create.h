@@ -13,6 +13,7 @@
     RULE_FLAGS(params), \
     {0, "name", "NAME", flag_text, &(params)->name, "a name to use in place of the id"}, \
     {'l', "label", "KEY=VALUE", flag_label, &(params)->labels, "add a label"}, \
+    {0, "secret", "NAME[:ENV]", flag_list, &(params)->secrets, "let it use this secret"}, \
     {0, "ttl", "DURATION", flag_ms, &(params)->ttl_ms, "destroy the sandbox after this long"}, \
     {0, "wait", "DURATION", flag_wait_ms, &(params)->wait_ms, "if the host is full, wait for room"}, \
     {0, "idempotency-key", "KEY", flag_text, &(params)->idempotency_key, \

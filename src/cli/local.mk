@@ -10,6 +10,7 @@ hutch_SOURCES = \
 	src/cli/events.c \
 	src/cli/exec.c \
 	src/cli/flags.c src/cli/flags.h \
+	src/cli/grant.c \
 	src/cli/inspect.c \
 	src/cli/json.c src/cli/json.h \
 	src/cli/ls.c \

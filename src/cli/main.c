@@ -57,6 +57,8 @@ static const struct command commands[] = {
      "'set' reads the value from standard input, or from --file. Without --host it keeps the\n"
      "binding. Without --header, --in-header or --query, the placeholder is replaced in the\n"
      "Authorization header."},
+    {"grant", cli_grant, "ls SANDBOX | set SANDBOX [SECRET[:ENV]]...",
+     "Show or replace the secrets that a sandbox may use"},
     {"policy", cli_policy, "[get|set] SANDBOX | check [SANDBOX] TARGET",
      "Show, replace or try out what a sandbox may reach", POLICY_HELP},
     {"ca", cli_ca, "rotate", "Make a new certificate authority for the sandboxes to come",

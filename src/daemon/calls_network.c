@@ -37,7 +37,9 @@ static void policy_release(struct policy **policy)
 static struct hutch_policy *describe(const struct sandbox *sandbox)
 {
     const struct policy *policy = sandbox->policy;
-    struct hutch_policy described = {policy->allow, policy->deny, policy->warnings};
+    auto_buf struct buf scratch = {0};
+    struct hutch_policy described = {policy->allow, policy->deny,
+                                     grants_warnings(sandbox, policy->warnings, &scratch)};
     struct hutch_traffic traffic;
 
     if (sandbox->egress) {

@@ -29,8 +29,9 @@ struct sandbox *call_find_sandbox(struct rpc_call *call, const char *id_or_name)
 static void answer_create(struct rpc_call *call, const struct sandbox *sandbox)
 {
     struct hutch_sandbox info = *sandbox->info;
+    auto_buf struct buf scratch = {0};
 
-    info.warnings = sandbox->policy->warnings;
+    info.warnings = grants_warnings(sandbox, sandbox->policy->warnings, &scratch);
     rpc_reply(call, &info);
 }
 

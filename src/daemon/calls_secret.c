@@ -1,41 +1,95 @@
-/* The secret.* methods. */
+/* The secret.* and grant.* methods. */
 #include "daemon/routes.h"
 
 #include "base/mem.h"
 #include "base/text.h"
 #include "daemon/server.h"
 #include "rpc/value.h"
+#include "sandbox/create.h"
 
 #define PAGE_SIZE_MAX 100
 #define SHORT_VALUE_SIZE 8
 
-/* A call whose change has been made, and whose reply waits until that holds everywhere. */
+/* A call whose change has been made. It is answered once the database and every gate have it. */
 struct change {
     struct rpc_call *call;
     void *result;
+    size_t awaited;
     struct store_waiter saved;
+    struct error unsaved;
 };
 
-static void on_saved(struct store_waiter *waiter, const struct error *err)
-{
-    auto_free struct change *change = container_of(waiter, struct change, saved);
+struct gate_wait {
+    struct warden_waiter waiter;
+    struct change *change;
+};
 
-    if (err)
-        rpc_refuse(change->call, err->code, "the change holds only until the daemon stops: %s",
-                   err->message);
+static void count_down(struct change *change)
+{
+    if (--change->awaited > 0)
+        return;
+    if (change->unsaved.code)
+        rpc_refuse(change->call, change->unsaved.code,
+                   "the change is in force, but will not outlast the daemon: %s",
+                   change->unsaved.message);
     else
         rpc_reply(change->call, change->result);
     rpc_value_free(change->result);
+    free(change);
 }
 
-static void reply_when_settled(struct rpc_call *call, const void *result)
+static void on_saved(struct store_waiter *waiter, const struct error *err)
+{
+    struct change *change = container_of(waiter, struct change, saved);
+
+    if (err)
+        change->unsaved = *err;
+    count_down(change);
+}
+
+static void on_gate_settled(struct warden_waiter *waiter)
+{
+    auto_free struct gate_wait *wait = container_of(waiter, struct gate_wait, waiter);
+
+    count_down(wait->change);
+}
+
+/* It lasts at least until the loop next runs. */
+static struct change *change_new(struct rpc_call *call, const void *result)
 {
     struct change *change = mem_new(struct change);
 
-    change->call = call;
-    change->result = rpc_value_copy(call->method->result, result);
-    change->saved.done = on_saved;
+    *change = (struct change){call, rpc_value_copy(call->method->result, result), 1, {on_saved}};
     store_wait(host_of(call)->store, &change->saved);
+    return change;
+}
+
+/* After grants_apply(). */
+static void settle(struct change *change, struct sandbox *sandbox)
+{
+    struct gate_wait *wait = mem_new(struct gate_wait);
+
+    if (sandbox->info->state == HUTCH_STATE_RUNNING)
+        sandbox_save(sandbox);
+    *wait = (struct gate_wait){{on_gate_settled}, change};
+    if (sandbox->egress && warden_await(&sandbox->egress->warden, &wait->waiter))
+        change->awaited++;
+    else
+        free(wait);
+}
+
+/* Answers the call when every sandbox that has been granted the secret has it as it is now. */
+static void spread(struct rpc_call *call, const char *name, const void *result)
+{
+    struct change *change = change_new(call, result);
+
+    list_each (sandbox, &host_of(call)->sandboxes.all, struct sandbox, node) {
+        if (text_equal(sandbox->info->tenant, client_of(call)->actor.tenant) &&
+            grants_find(sandbox->grants, name)) {
+            grants_apply(sandbox, sandbox->grants);
+            settle(change, sandbox);
+        }
+    }
 }
 
 static void report_set(struct host *host, struct actor actor, const struct hutch_secret *secret)
@@ -68,7 +122,7 @@ void daemon_secret_set(struct rpc_call *call, const struct hutch_secret_set_para
     if (params->value.size < SHORT_VALUE_SIZE)
         info.warnings = (struct hutch_strings){too_short, ARRAY_SIZE(too_short)};
     report_set(host, actor, &info);
-    reply_when_settled(call, &info);
+    spread(call, params->name, &info);
 }
 
 void daemon_secret_delete(struct rpc_call *call, const struct hutch_secret_delete_params *params)
@@ -82,7 +136,7 @@ void daemon_secret_delete(struct rpc_call *call, const struct hutch_secret_delet
         return;
     }
     events_emit(&host->events, "secret.deleted", actor, NULL, "secret", params->name);
-    reply_when_settled(call, NULL);
+    spread(call, params->name, NULL);
 }
 
 void daemon_secret_list(struct rpc_call *call, const struct hutch_secret_list_params *params)
@@ -105,4 +159,50 @@ void daemon_secret_list(struct rpc_call *call, const struct hutch_secret_list_pa
         page.secrets.count = ++count;
     }
     rpc_reply(call, &page);
+}
+
+static struct hutch_grants *describe_grants(const struct sandbox *sandbox)
+{
+    struct hutch_grant grants[GRANTS_MAX];
+    const struct hutch_grant *items[GRANTS_MAX];
+    auto_buf struct buf scratch = {0};
+    struct hutch_grants described = {{items},
+                                     grants_warnings(sandbox, (struct hutch_strings){0}, &scratch)};
+
+    each_grant (grant, sandbox->grants) {
+        size_t at = described.grants.count++;
+
+        grants[at] = (struct hutch_grant){grant->secret, grant->env, grant->placeholder};
+        items[at] = &grants[at];
+    }
+    return rpc_value_copy(&rpc_type_grants, &described);
+}
+
+void daemon_grant_get(struct rpc_call *call, const struct hutch_sandbox_ref *params)
+{
+    struct sandbox *sandbox = call_find_sandbox(call, params->sandbox);
+    auto_value struct hutch_grants *result = sandbox ? describe_grants(sandbox) : NULL;
+
+    if (result)
+        rpc_reply(call, result);
+}
+
+void daemon_grant_set(struct rpc_call *call, const struct hutch_grant_set_params *params)
+{
+    struct sandbox *sandbox = call_find_sandbox(call, params->sandbox);
+    auto_value struct stored_grant_list *grants = NULL;
+    auto_value struct hutch_grants *result = NULL;
+    struct error err;
+
+    if (!sandbox)
+        return;
+    if (sandbox_check_running(sandbox, &err) < 0 ||
+        !(grants = grants_parse(params->secrets, sandbox->grants, &err))) {
+        rpc_fail(call, &err);
+        return;
+    }
+    grants_apply(sandbox, grants);
+    grants_announce(sandbox, client_of(call)->actor.caller);
+    result = describe_grants(sandbox);
+    settle(change_new(call, result), sandbox);
 }

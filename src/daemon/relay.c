@@ -172,6 +172,7 @@ static int forward(struct relay *relay, struct sandbox *sandbox, const void *par
     const struct rpc_method *method = relay->call->method;
     const struct rpc_type *type = method->params;
     auto_free char *copy = memcpy(mem_zalloc(type->size), params, type->size);
+    auto_buf struct buf env = {0};
 
     if (sandbox_check_running(sandbox, err) < 0)
         return -1;
@@ -182,10 +183,14 @@ static int forward(struct relay *relay, struct sandbox *sandbox, const void *par
 
     for (size_t i = 0; i < type->field_count; i++) {
         enum rpc_kind kind = type->fields[i].kind;
-        void *id = copy + type->fields[i].offset;
+        void *field = copy + type->fields[i].offset;
 
-        if ((kind == RPC_UPLOAD || kind == RPC_DOWNLOAD) && *(uint32_t *)id &&
-            add_splice(relay, kind == RPC_UPLOAD, id, err) < 0)
+        /* Added here and not kept in the guest, placeholders are always those of the present
+         * grants. */
+        if (kind == RPC_ENV)
+            grants_extend_env(sandbox, field, &env);
+        if ((kind == RPC_UPLOAD || kind == RPC_DOWNLOAD) && *(uint32_t *)field &&
+            add_splice(relay, kind == RPC_UPLOAD, field, err) < 0)
             return -1;
     }
     return rpc_request(relay->guest, method, copy, on_reply, relay, &relay->request, err);

@@ -100,6 +100,12 @@ int egress_set_policy(struct egress *egress, const struct policy *policy, struct
     return result;
 }
 
+void egress_set_grants(struct egress *egress, const struct stored_grant_list *grants)
+{
+    egress->grants = grants;
+    enforce(egress);
+}
+
 int egress_pin(struct egress *egress, const char *name, uint32_t address, ev_tstamp current_until,
                struct error *err)
 {
@@ -131,6 +137,7 @@ void egress_start(struct egress *egress)
     egress->policy = egress->host->nothing;
     egress->pins = (struct pins){egress->slot, egress->host->settings->pins};
     list_init(&egress->flows.all);
+    list_init(&egress->receipts);
     ev_init(&egress->pins_settled, on_pins_settled);
     ev_idle_init(&egress->stopped, on_stopped);
     reporter_init(&egress->reporter);

@@ -19,6 +19,7 @@
 
 #include "egress/flow.h"
 #include "egress/host.h"
+#include "egress/parcel.h"
 #include "egress/pins.h"
 #include "egress/report.h"
 #include "egress/warden.h"
@@ -31,6 +32,8 @@ struct egress {
     struct actor actor;
     uid_t gate_uid;
     const struct authority *authority; /* the one that the guest trusts, or NULL */
+    const struct vault *vault;
+    const struct stored_grant_list *grants; /* until egress_set_grants() */
     /* Runs a little after pins have come or gone. */
     void (*on_pins_changed)(struct egress *egress);
     /* Runs once for each gate that has gone of its own accord. */
@@ -43,6 +46,7 @@ struct egress {
     struct flows flows;
     struct warden warden;
     struct reporter reporter;
+    struct list receipts; /* see parcel.c */
     struct bucket lookups, certificates;
     unsigned lookups_pending;
     ev_timer pins_settled;
@@ -60,6 +64,9 @@ void egress_stop(struct egress *egress);
  * gate has acted on them too, follow it with warden_await().
  */
 int egress_set_policy(struct egress *egress, const struct policy *policy, struct error *err);
+
+/* The same for grants, and for a change to their secrets. The rules have been marked with them. */
+void egress_set_grants(struct egress *egress, const struct stored_grant_list *grants);
 
 /* Adds a pin, if the rules allow its name. */
 int egress_pin(struct egress *egress, const char *name, uint32_t address, ev_tstamp current_until,

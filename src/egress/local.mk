@@ -8,6 +8,7 @@ libegress_a_SOURCES = \
 	src/egress/helper.c src/egress/helper.h \
 	src/egress/host.c src/egress/host.h \
 	src/egress/lookup.c src/egress/lookup.h \
+	src/egress/parcel.c src/egress/parcel.h \
 	src/egress/pins.c src/egress/pins.h \
 	src/egress/proxy.c src/egress/proxy.h \
 	src/egress/report.c src/egress/report.h \

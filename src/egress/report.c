@@ -10,6 +10,7 @@
 
 static const struct rate allowed_rate = {.per_s = 50, .burst = 500};
 static const struct rate denied_rate = {.per_s = 10, .burst = 100};
+static const struct rate used_rate = {.per_s = 100, .burst = 1000};
 
 /* The timer runs until a whole period has had nothing to count. */
 static void summarize(struct reporter *reporter)
@@ -52,6 +53,8 @@ static bool may_store(struct egress *egress, const char *kind)
 {
     if (text_equal(kind, DENIED))
         return bucket_take(&egress->reporter.denied, denied_rate, ev_now(egress->loop));
+    if (text_equal(kind, SECRET_USED))
+        return bucket_take(&egress->reporter.used, used_rate, ev_now(egress->loop));
     return bucket_take(&egress->reporter.allowed, allowed_rate, ev_now(egress->loop));
 }
 

@@ -1,7 +1,8 @@
 /*
  * A sandbox's network events. The guest decides how many there are, so only so many a second are
  * stored, and the rest are counted. Denials have an allowance of their own: a flood of them hides
- * nothing that was let through.
+ * nothing that was let through. So have uses of secrets, and theirs is more than a sound gate
+ * needs.
  */
 #pragma once
 
@@ -10,11 +11,13 @@
 
 #include <ev.h>
 
+#define SECRET_USED "secret.used"
+
 struct egress;
 struct rpc_call;
 
 struct reporter {
-    struct bucket allowed, denied;
+    struct bucket allowed, denied, used;
     uint64_t suppressed;
     ev_timer summary;
 };

@@ -63,6 +63,7 @@ static void stop(struct warden *warden, const char *how)
     (void)error_set(&why, HUTCH_ERR_UNAVAILABLE, "the gate has gone");
     channel_close(&warden->channel, &why);
     flows_end_all(owner(warden), how);
+    parcels_forget(owner(warden));
     warden->acknowledged = warden->told;
     wake(warden);
 }
@@ -120,9 +121,13 @@ void warden_tell(struct warden *warden)
 {
     struct egress *egress = owner(warden);
     struct inner_gate_configure_params params = {egress->policy->allow, egress->policy->deny};
+    auto_with(parcel_fini) struct parcel parcel = {0};
 
     if (!warden->running)
         return;
+    parcel_pack(&parcel, egress);
+    params.secrets.items = parcel.items;
+    params.secrets.count = parcel.count;
     if (warden->told++ == warden->acknowledged)
         ev_timer_again(egress->loop, &warden->deadline);
     if (rpc_request(&warden->channel.peer, &rpc_method_gate_configure, &params, on_configured,

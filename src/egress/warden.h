@@ -29,7 +29,7 @@ struct warden {
 void warden_init(struct warden *warden);
 void warden_fini(struct warden *warden);
 
-/* Sends a running gate the rules as they are now. */
+/* Sends a running gate the rules and the secrets as they are now. */
 void warden_tell(struct warden *warden);
 
 /*

@@ -27,7 +27,7 @@ static void on_told(void *arg, const struct error *err, const void *result)
 {
 }
 
-static bool tell(const struct rpc_method *method, const void *params)
+bool gate_tell(const struct rpc_method *method, const void *params)
 {
     struct error err;
 
@@ -36,7 +36,7 @@ static bool tell(const struct rpc_method *method, const void *params)
 
 static void tell_hang_ups(void)
 {
-    while (untold.hang_ups.size > 0 && tell(&rpc_method_egress_hang_up, untold.hang_ups.data))
+    while (untold.hang_ups.size > 0 && gate_tell(&rpc_method_egress_hang_up, untold.hang_ups.data))
         buf_consume(&untold.hang_ups, sizeof(struct inner_egress_hang_up_params));
 }
 
@@ -90,7 +90,7 @@ void gate_report_denial(struct inner_egress_denied_params denial)
     denial.skipped = untold.skipped;
 
     if (bucket_take(&bucket, report_rate, ev_now(gate.loop)) &&
-        tell(&rpc_method_egress_denied, &denial)) {
+        gate_tell(&rpc_method_egress_denied, &denial)) {
         untold.skipped = 0;
     } else if (untold.denial) {
         untold.skipped += untold.skipped < UINT32_MAX;

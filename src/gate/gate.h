@@ -34,6 +34,9 @@ bool flow_has_name(const struct flow *flow, const char *name);
 /* Frees it, and makes room for another. Its connections are the owner's to close. */
 void flow_end(struct flow *flow);
 
+/* Sends the daemon a call whose answer does not matter. False if too many are under way. */
+bool gate_tell(const struct rpc_method *method, const void *params);
+
 /* Tells the daemon of a refusal. Long texts are cut, and a flood is only counted. */
 void gate_report_denial(struct inner_egress_denied_params denial);
 

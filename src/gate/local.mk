@@ -12,6 +12,7 @@ libgate_a_SOURCES = \
 	src/gate/gate.c src/gate/gate.h \
 	src/gate/hello.c src/gate/hello.h \
 	src/gate/inject.c src/gate/inject.h \
+	src/gate/keyring.c src/gate/keyring.h \
 	src/gate/leaf.c src/gate/leaf.h \
 	src/gate/mask.c src/gate/mask.h src/gate/mask_body.c src/gate/mask_body.h \
 	src/gate/meter.c src/gate/meter.h \
@@ -27,6 +28,7 @@ nodist_libgate_a_SOURCES = generated/gate/routes.c
 
 # HTTP
 libgate_a_SOURCES += \
+	src/gate/http/carry.c src/gate/http/carry.h \
 	src/gate/http/exchange.c src/gate/http/exchange.h \
 	src/gate/http/field.c src/gate/http/field.h \
 	src/gate/http/guest.h \
@@ -39,6 +41,7 @@ libgate_a_SOURCES += \
 	src/gate/http/h2_write.c \
 	src/gate/http/head.c src/gate/http/head.h \
 	src/gate/http/inspect.c \
+	src/gate/http/secrets.c src/gate/http/secrets.h \
 	src/gate/http/server_h1.c \
 	src/gate/http/server_h2.c \
 	src/gate/http/servers.c src/gate/http/servers.h \
@@ -47,7 +50,7 @@ libgate_a_SOURCES += \
 	src/gate/http/vet.c src/gate/http/vet.h \
 	src/gate/inspect.h
 
-gate_libs = libgate.a $(policy_libs) $(vmm_libs) $(rpc_libs) $(EV_LIBS) $(NGHTTP2_LIBS) \
+gate_libs = libgate.a $(secret_libs) $(vmm_libs) $(rpc_libs) $(EV_LIBS) $(NGHTTP2_LIBS) \
 	$(SSL_LIBS) $(CRYPTO_LIBS) -lresolv
 
 pkglibexec_PROGRAMS += hutch-gate

@@ -5,6 +5,7 @@
 #include "gate/conn_setup.h"
 #include "gate/dns.h"
 #include "gate/flow.h"
+#include "gate/keyring.h"
 #include "gate/leaf.h"
 #include "gate/routes.h"
 #include "gate/triage.h"
@@ -91,8 +92,9 @@ void on_gate_configure(struct rpc_call *call, const struct inner_gate_configure_
     struct policy *policy = policy_parse(params->allow, params->deny, &err);
 
     /* The daemon has parsed them already. To go on under the old rules would be to fail open. */
-    if (!policy)
+    if (!policy || keyring_set(params->secrets.items, params->secrets.count, &err) < 0)
         abort();
+    keyring_mark(policy);
     policy_free(gate.policy);
     gate.policy = policy;
     flow_review_all();

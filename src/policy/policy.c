@@ -103,11 +103,34 @@ void policy_free(struct policy *policy)
         return;
     for (size_t i = 0; i < policy->count; i++)
         rule_fini(&policy->rules[i]);
+    policy_unbind(policy);
     warnings_free(policy);
     free((void *)policy->allow.items);
     free((void *)policy->deny.items);
     free(policy->rules);
     free(policy);
+}
+
+void policy_bind(struct policy *policy, const char *rule)
+{
+    policy->bound = mem_resize(policy->bound, policy->bound_count + 1, sizeof *policy->bound);
+    if (rule_parse(&policy->bound[policy->bound_count], rule, false, &(struct error){0}) == 0)
+        policy->bound_count++;
+}
+
+void policy_unbind(struct policy *policy)
+{
+    while (policy->bound_count > 0)
+        rule_fini(&policy->bound[--policy->bound_count]);
+    free(take_ptr(policy->bound));
+}
+
+static bool is_bound(const struct policy *policy, const char *name, uint16_t port)
+{
+    for (size_t i = 0; i < policy->bound_count; i++)
+        if (allows_name(&policy->bound[i], name) && rule_covers_port(&policy->bound[i], port))
+            return true;
+    return false;
 }
 
 /* Only on its own ports: a denied path must not break SSH to the same host. */
@@ -133,7 +156,8 @@ struct verdict policy_connect(const struct policy *policy, const char *name, uin
     }
     if (!best)
         return unmatched;
-    if (inspect || best->kind == RULE_WEB)
+    if (inspect || best->kind == RULE_WEB ||
+        (best->kind == RULE_PUBLIC && is_bound(policy, name, port)))
         return (struct verdict){HUTCH_ACCESS_INSPECTED, best, NULL};
     return (struct verdict){best->kind == RULE_TLS ? HUTCH_ACCESS_TLS : HUTCH_ACCESS_OPAQUE, best,
                             NULL};

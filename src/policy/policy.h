@@ -3,7 +3,7 @@
  * here does I/O, or knows the ranges that are always refused.
  *
  * No rule means no network. Deny beats allow, and an inspected rule beats an opaque one. Names are
- * canonical. A policy never changes, and what it returns lasts as long as it does.
+ * canonical. A policy's rules never change, and what it returns lasts as long as it does.
  */
 #pragma once
 
@@ -18,6 +18,9 @@ struct policy {
     struct rule *rules; /* those that deny come first */
     size_t count;
     struct hutch_strings allow, deny, warnings;
+
+    struct rule *bound; /* see policy_bind() */
+    size_t bound_count;
 };
 
 #define VERDICT_PLAINLY_DENIED "a rule denies it"
@@ -40,12 +43,19 @@ struct policy *policy_parse(struct hutch_strings allow, struct hutch_strings den
                             struct error *err);
 void policy_free(struct policy *policy);
 
+/*
+ * Notes a canonical rule that a secret is bound to. That allows nothing, but where `public` opens
+ * its host and port, they are inspected.
+ */
+void policy_bind(struct policy *policy, const char *rule);
+void policy_unbind(struct policy *policy);
+
 /* May the name be looked up? It may if it could be reached on some port, or under `public`. */
 struct verdict policy_lookup(const struct policy *policy, const char *name);
 
 /*
  * How a TCP connection to the name is to be treated. Under `public` it is opaque, unless a deny
- * rule needs it inspected.
+ * rule or a secret needs it inspected.
  */
 struct verdict policy_connect(const struct policy *policy, const char *name, uint16_t port);
 

@@ -2,6 +2,7 @@ noinst_LIBRARIES += libsandbox.a
 libsandbox_a_SOURCES = \
 	src/sandbox/capacity.c src/sandbox/capacity.h \
 	src/sandbox/create.c src/sandbox/create.h \
+	src/sandbox/grants.c src/sandbox/grants.h \
 	src/sandbox/heartbeat.c src/sandbox/heartbeat.h \
 	src/sandbox/host.c src/sandbox/host.h \
 	src/sandbox/machine.c src/sandbox/machine.h \

@@ -69,6 +69,8 @@ int network_start(struct sandbox *sandbox, struct error *err)
         .actor = {sandbox->info->tenant, CALLER_GUEST},
         .gate_uid = vmm_gate_uid(&machine->vmm),
         .authority = authorities_find(&host->authorities, sandbox->row->authority),
+        .vault = &sandbox->host->vault,
+        .grants = sandbox->grants,
         .on_pins_changed = on_pins_changed,
         .gate_ran_out_of_memory = gate_ran_out_of_memory,
         .owner = sandbox,
@@ -99,6 +101,7 @@ void network_record(const struct sandbox *sandbox, struct stored_sandbox_row *ro
     }
     row->allow = sandbox->policy->allow;
     row->deny = sandbox->policy->deny;
+    row->grants = sandbox->grants;
     row->pins.items = items;
     row->pins.count = count;
 }
@@ -126,6 +129,7 @@ int network_set_policy(struct sandbox *sandbox, struct policy *policy, const cha
     int result;
 
     sandbox->policy = policy;
+    grants_mark(sandbox->grants, policy);
     network_announce(sandbox, caller);
     result = egress_set_policy(sandbox->egress, policy, err);
     policy_free(old);

@@ -4,6 +4,7 @@
 #include "base/mem.h"
 #include "rpc/encode.h"
 #include "rpc/value.h"
+#include "secret/grant.h"
 
 /* A create can wait for an hour, and outlive its connection, so no limit of a connection's helps.
  */
@@ -84,6 +85,7 @@ struct stored_sandbox_row *request_row(const struct host *host, struct actor act
         .created_ms = clock_unix_ms(),
     };
     struct stored_sandbox_row row = {.sandbox = &info, .order = host->sandboxes.last_order + 1};
+    auto_value struct stored_grant_list *grants = NULL;
 
     if (params->name && check_name(host, actor.tenant, params->name, err) < 0)
         return NULL;
@@ -91,6 +93,9 @@ struct stored_sandbox_row *request_row(const struct host *host, struct actor act
         (void)error_set(err, HUTCH_ERR_BUSY, "too many creates are under way");
         return NULL;
     }
+    row.grants = grants = grants_parse(params->secrets, &(struct stored_grant_list){0}, err);
+    if (!grants)
+        return NULL;
     random_id(id);
     if (params->idempotency_key) {
         request_digest(params, digest);

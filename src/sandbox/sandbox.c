@@ -93,6 +93,7 @@ static void sandbox_free(struct sandbox *sandbox)
         free(sandbox->ending->caller);
     free(sandbox->ending);
     policy_free(sandbox->policy);
+    rpc_value_free(sandbox->grants);
     rpc_value_free(sandbox->row);
     free(sandbox);
 }
@@ -279,6 +280,8 @@ static void on_created(struct op *op, const struct error *cause)
                 "start_us", log_number(info->start_us));
     if (sandbox->policy->count > 0)
         network_announce(sandbox, info->caller);
+    if (sandbox->grants->all.count > 0)
+        grants_announce(sandbox, info->caller);
     usage_start(sandbox);
     wake(sandbox, &sandbox->started, NULL);
 }
@@ -292,6 +295,7 @@ static struct sandbox *sandbox_new(struct host *host, struct stored_sandbox_row 
     sandbox->row = row;
     sandbox->policy = policy;
     sandbox->info = (struct hutch_sandbox *)row->sandbox;
+    grants_apply(sandbox, row->grants ?: &(struct stored_grant_list){0});
     list_init(&sandbox->started);
     list_init(&sandbox->gone);
     op_init(&sandbox->op, &host->engine, sandbox->info->id);

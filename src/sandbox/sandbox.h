@@ -11,6 +11,7 @@
  */
 #pragma once
 
+#include "sandbox/grants.h"
 #include "sandbox/host.h"
 #include "sandbox/network.h"
 
@@ -25,6 +26,7 @@ struct sandbox {
     struct stored_sandbox_row *row;
     struct machine *machine; /* its link takes calls while the state is `running` */
     struct policy *policy;
+    struct stored_grant_list *grants;
     struct egress *egress;  /* while its machine has a network */
     struct list owner_node; /* for the connection that an ephemeral sandbox ends with */
     struct list started;    /* waiters for the end of `creating` */

@@ -12,7 +12,7 @@ unit_tests_SOURCES = \
 	tests/unit/test_link.c tests/unit/test_log.c tests/unit/test_map.c tests/unit/test_op.c \
 	tests/unit/test_policy.c tests/unit/test_policy_address.c \
 	tests/unit/test_policy_path.c tests/unit/test_policy_rule.c \
-	tests/unit/test_mask.c \
+	tests/unit/test_grant.c tests/unit/test_inject.c tests/unit/test_mask.c \
 	tests/unit/test_peer.c tests/unit/test_sock.c tests/unit/test_spawn.c \
 	tests/unit/test_stream.c tests/unit/test_text.c tests/unit/test_units.c \
 	tests/unit/test_vectors.c tests/unit/test_vmm.c tests/unit/test_workers.c

@@ -23,7 +23,7 @@
     X(policy_address) X(policy_path) X(policy_rule) X(policy) \
     X(filter) X(slot) X(channel) X(answer) X(authority) \
     X(dns) X(route) X(gate_filter) \
-    X(mask) \
+    X(grant) X(inject) X(mask) \
     X(vmm) X(firecracker) X(firecracker_host)
 #endif
 /* clang-format on */

@@ -2,6 +2,7 @@
 
 #include "base/mem.h"
 #include "base/text.h"
+#include "gate/http/secrets.h"
 #include "gate/http/vet.h"
 
 #include <stdarg.h>
@@ -86,6 +87,7 @@ void exchange_free(struct exchange *exchange)
     exchange_withdraw(exchange);
     exchange->session->window_lent -= exchange->window_lent;
     list_remove(&exchange->link);
+    secrets_free(exchange);
     message_fini(&exchange->request);
     message_fini(&exchange->response);
     for (size_t i = 0; i < exchange->interim_count; i++) {
@@ -135,6 +137,8 @@ void exchange_respond(struct exchange *exchange, struct head *response)
  */
 static void pass_response_body(struct exchange *exchange)
 {
+    if (!secrets_mask_body(exchange))
+        return;
     exchange->response.ready = exchange->response.body.size;
     side_wake(exchange->session->guest);
 }
@@ -158,8 +162,11 @@ static void pass_body(struct exchange *exchange, const struct message *message)
 void exchange_add_body(struct exchange *exchange, struct message *message, const void *data,
                        size_t size)
 {
-    uint8_t *room = buf_reserve(&message->body, size);
+    uint8_t *room;
 
+    if (exchange_has_dropped(exchange, message))
+        return;
+    room = buf_reserve(&message->body, size);
     if (room != data)
         memmove(room, data, size);
     message->body.size += size;
@@ -174,7 +181,7 @@ void exchange_end_body(struct exchange *exchange, struct message *message, struc
         passes = vet_request_trailers(exchange, trailers);
     else if (!passes)
         passes = vet_response(exchange, trailers);
-    if (passes) {
+    if (passes && !exchange_has_dropped(exchange, message)) {
         head_move(&message->trailers, trailers);
         message->ended = true;
         pass_body(exchange, message);

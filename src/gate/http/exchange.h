@@ -40,6 +40,8 @@ struct exchange {
     bool unrepeatable;
     unsigned attempts;
     size_t window_lent;
+
+    struct secrecy *secrecy; /* see secrets.h */
 };
 
 static inline bool message_is_drained(const struct message *message)
@@ -50,6 +52,13 @@ static inline bool message_is_drained(const struct message *message)
 static inline bool exchange_has_response(const struct exchange *exchange)
 {
     return exchange->response.head.status != 0;
+}
+
+/* Whether the rest of this message is unwanted. Masking can give up on a response in mid-read. */
+static inline bool exchange_has_dropped(const struct exchange *exchange,
+                                        const struct message *message)
+{
+    return message == &exchange->response && (exchange->local || exchange->cut);
 }
 
 /* What to dial: NULL for the flow's address. */

@@ -236,7 +236,7 @@ enum h1_progress h1_read_body(struct h1_reader *reader, struct side *side,
     while (progress == H1_WAITING) {
         if (reader->framing == H1_SIZED && reader->left == 0)
             return H1_DONE;
-        if (message->ready >= QUEUE_FULL)
+        if (message->ready >= QUEUE_FULL || exchange_has_dropped(exchange, message))
             break;
         if (reader->framing != H1_CHUNKED) {
             if (!read_plain(reader, side))

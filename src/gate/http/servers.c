@@ -2,6 +2,7 @@
 
 #include "base/mem.h"
 #include "base/text.h"
+#include "gate/http/secrets.h"
 #include "gate/http/vet.h"
 #include "gate/upstream.h"
 
@@ -138,6 +139,8 @@ static void place(struct exchange *exchange)
         room = side->ops->room(side, exchange);
         settling |= room == SIDE_SETTLING;
         if (room == SIDE_HAS_ROOM) {
+            if (!secrets_insert(exchange))
+                return;
             list_remove(&exchange->waiting);
             exchange->server = side;
             side->active++;

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "gate/http/field.h"
+#include "gate/http/secrets.h"
 #include "gate/http/target.h"
 
 #define HOP_BY_HOP (FIELD_CONNECTION | FIELD_CODING | FIELD_HOP)
@@ -147,7 +148,7 @@ bool vet_request(struct exchange *exchange)
     if (!enforce(exchange, judge(exchange, &exchange->by_address)))
         return false;
     clean_request(exchange);
-    return true;
+    return secrets_admit(exchange);
 }
 
 bool vet_request_trailers(struct exchange *exchange, struct head *trailers)
@@ -192,7 +193,7 @@ bool vet_response(struct exchange *exchange, struct head *head)
         exchange_fail(exchange, 502, "%s gave no usable answer: %s", exchange->host, head->fault);
         return false;
     }
-    return true;
+    return secrets_mask_head(exchange, head);
 }
 
 bool vet_server(const struct session *session, const char *name)
@@ -209,6 +210,7 @@ void vet_again(struct exchange *exchange)
 {
     bool by_address;
 
+    secrets_review(exchange);
     if (exchange->local || !enforce(exchange, judge(exchange, &by_address)))
         return;
     /* A new request would take the other way, but this one is bound to the way it took. */
