@@ -10,6 +10,7 @@ from harness.daemon import Daemon
 from harness.env import BUILD, PREPARED, wait_until
 from harness.guest import Guest
 from harness.internet import Internet
+from harness.keeper import Keeper, Origin
 
 
 def pytest_configure(config):
@@ -171,3 +172,16 @@ def guest(shared_guests, internet):
 def neighbour(shared_guests, internet):
     """Another."""
     yield from shared_guests("neighbour").lend()
+
+
+@pytest.fixture
+def keeper(guest):
+    """Sets secrets and grants them to `guest`, and takes them all away afterwards."""
+    keeper = Keeper(guest)
+    yield keeper
+    keeper.clear()
+
+
+@pytest.fixture
+def origin(internet):
+    return Origin(internet)

@@ -149,8 +149,8 @@ def test_only_the_right_key_opens_them_and_a_wrong_one_destroys_nothing(new_daem
     assert process_holds(daemon.process.pid, b"fleeting")
     assert not process_holds(daemon.process.pid, VALUE)
     daemon.stop()
-    assert files_with(b"https://example.com/", *daemon.state.glob("hutch.db*"))
-    assert not files_with(VALUE, *daemon.state.glob("hutch.db*"), daemon.log_path)
+    assert files_with(daemon.state.glob("hutch.db*"), b"https://example.com/")
+    assert not files_with([*daemon.state.glob("hutch.db*"), daemon.log_path], VALUE)
 
     generated, outside = daemon.state / "secrets.key", daemon.folder / "secrets.key"
     assert generated.stat().st_mode & 0o777 == 0o600

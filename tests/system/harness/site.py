@@ -102,6 +102,11 @@ NGINX_SERVER = """
             proxy_pass http://127.0.0.1:%(application)d/;
             proxy_set_header Host $host;
         }
+        location /private/ {
+            auth_basic git;
+            auth_basic_user_file passwords;
+            proxy_pass http://127.0.0.1:%(application)d/git/;
+        }
         location /websocket {
             proxy_pass http://127.0.0.1:%(websocket)d;
             proxy_set_header Upgrade $http_upgrade;
