@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "cli/flags.h"
 #include "cli/json.h"
+#include "cli/rules.h"
 #include "cli/table.h"
 
 static void print_grants(const struct hutch_grants *grants)
@@ -46,8 +47,7 @@ int cli_grant(struct cli *cli)
     if (call(cli, set, &grants) < 0)
         return cli_fail_call(cli);
 
-    for (size_t i = 0; i < grants->warnings.count; i++)
-        cli_say("warning: %s", grants->warnings.items[i]);
+    rules_warn(grants->warnings);
     if (json)
         json_print(json_from_schema(&rpc_type_grants, grants));
     else

@@ -5,6 +5,7 @@
 #include "base/units.h"
 #include "cli/flags.h"
 #include "cli/json.h"
+#include "cli/rules.h"
 #include "cli/secret_input.h"
 #include "cli/table.h"
 #include "rpc/encode.h"
@@ -178,8 +179,7 @@ static int send_secret(struct cli *cli, const struct hutch_secret_set_params *pa
 
     if (hutch_secret_set(cli->hutch, params, &secret) < 0)
         return cli_fail_call(cli);
-    for (size_t i = 0; i < secret->warnings.count; i++)
-        cli_say("warning: %s", secret->warnings.items[i]);
+    rules_warn(secret->warnings);
     if (json)
         json_print(json_from_schema(&rpc_type_secret, secret));
     else

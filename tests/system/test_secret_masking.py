@@ -133,7 +133,7 @@ def test_grpc_is_masked_message_by_message_and_keeps_its_trailers(guest, keeper)
     for said, heard in ((value[:9], value[:9]), (value, stars(value))):
         connection.send(call, message(said.lower()))
         expected += message(heard)
-        stream = connection.wait(call, lambda s, size=len(expected): len(s.body) >= size)
+        stream = connection.wait(call, lambda s, want=expected: len(s.body) >= len(want))
         assert stream.body == expected
     connection.send(call, b"", end=True)
     assert connection.wait(call).headers["grpc-message"] == "hoarse"

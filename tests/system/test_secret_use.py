@@ -34,8 +34,7 @@ def test_a_placeholder_is_replaced_only_where_the_binding_says(guest, keeper, or
     assert {b"Authorization: " + basic(b"git:" + value), b"x-key: " + value} < set(lines)
     assert f"Referer: {stand_in}".encode() in lines
 
-    used = guest.event("secret.used")
-    assert used == dict(secret="K", name=HOST, port="443", request=f"POST /{stand_in}", count="1")
+    guest.event("secret.used", secret="K", name=HOST, request=f"POST /{stand_in}", count=1)
 
 
 def test_it_goes_only_to_the_bound_path_method_port_and_scheme(guest, internet, keeper, origin):
