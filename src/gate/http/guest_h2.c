@@ -128,7 +128,7 @@ static void step(struct side *side)
     if (reset_spent(h2))
         h2_send(h2);
 
-    if (h2->in_head || !h2->greeted)
+    if (h2->heading != 0 || !h2->greeted)
         session_await_head(side->session);
     else
         session_set_deadline(side->session, 0);

@@ -47,20 +47,12 @@ static struct h2_stream *find_stream(const struct h2 *h2, int32_t id)
     return nghttp2_session_get_stream_user_data(h2->ng, id);
 }
 
-static int on_begin_frame(nghttp2_session *ng, const nghttp2_frame_hd *frame, void *arg)
-{
-    struct h2 *h2 = arg;
-
-    if (frame->type != NGHTTP2_CONTINUATION)
-        h2->in_head = frame->type == NGHTTP2_HEADERS;
-    return 0;
-}
-
 static int on_begin_headers(nghttp2_session *ng, const nghttp2_frame *frame, void *arg)
 {
     struct h2 *h2 = arg;
     struct h2_stream *stream;
 
+    h2->heading = frame->hd.stream_id;
     if (!h2->role->faces_guest || frame->headers.cat != NGHTTP2_HCAT_REQUEST)
         return 0;
     /* nghttp2 counts the open ones. A closed one stays here until its upload has been passed on. */
@@ -155,7 +147,7 @@ static int on_frame(nghttp2_session *ng, const nghttp2_frame *frame, void *arg)
     struct h2_stream *stream = find_stream(h2, frame->hd.stream_id);
     bool ends = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
 
-    h2->in_head = false;
+    h2->heading = 0;
     if (frame->hd.type == NGHTTP2_SETTINGS || frame->hd.type == NGHTTP2_GOAWAY) {
         h2->greeted = true;
         session_dispatch(h2->side.session);
@@ -177,7 +169,6 @@ static int on_frame_sent(nghttp2_session *ng, const nghttp2_frame *frame, void *
 
     if (frame->hd.type != NGHTTP2_RST_STREAM)
         return 0;
-    h2->in_head = false;
     stream = find_stream(h2, frame->hd.stream_id);
     if (stream && frame->rst_stream.error_code == NGHTTP2_PROTOCOL_ERROR && h2->role->on_malformed)
         h2->role->on_malformed(h2, stream);
@@ -189,6 +180,8 @@ static int on_stream_close(nghttp2_session *ng, int32_t id, uint32_t code, void 
     struct h2 *h2 = arg;
     struct h2_stream *stream = find_stream(h2, id);
 
+    if (h2->heading == id)
+        h2->heading = 0;
     if (stream) {
         stream->closed = true;
         h2->role->on_close(h2, stream, code);
@@ -202,7 +195,6 @@ static nghttp2_session_callbacks *make_callbacks(void)
 
     nghttp2_session_callbacks_new(&callbacks);
     mem_check(callbacks);
-    nghttp2_session_callbacks_set_on_begin_frame_callback(callbacks, on_begin_frame);
     nghttp2_session_callbacks_set_on_begin_headers_callback(callbacks, on_begin_headers);
     nghttp2_session_callbacks_set_on_header_callback(callbacks, on_header);
     nghttp2_session_callbacks_set_on_invalid_header_callback(callbacks, on_invalid_header);

@@ -34,8 +34,8 @@ struct h2 {
     nghttp2_session *ng;
     struct list streams;
     size_t stream_count;
-    bool greeted; /* the peer's settings have come */
-    bool in_head; /* which holds up the whole connection */
+    int32_t heading; /* the stream whose head is arriving, which holds up all the others; or 0 */
+    bool greeted;    /* the peer's settings have come */
     bool broken;
 };
 
