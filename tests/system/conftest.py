@@ -136,21 +136,27 @@ def internet(shared_internet):
 
 @pytest.fixture(scope="session")
 def online_daemon(shared_daemon, shared_internet):
-    """A daemon that can reach the test hosts. It has built Debian's template."""
+    """A daemon that can reach the test hosts."""
     daemon = Daemon(shared_daemon.state, shared_daemon.backend)
     try:
-        shared_internet.start_daemon(daemon).connect().create(image="debian").destroy()
-        yield daemon
+        yield shared_internet.start_daemon(daemon)
     finally:
         daemon.finish()
 
 
+@pytest.fixture(scope="session")
+def online_state(online_daemon):
+    """A state folder to inherit from, which has Debian's template too."""
+    online_daemon.connect().create(image="debian").destroy()
+    return online_daemon.state
+
+
 @pytest.fixture
-def new_online_daemon(request, online_daemon):
+def new_online_daemon(request, online_state, backend):
     """Makes daemons for `internet.start_daemon`."""
 
     def make():
-        daemon = Daemon(online_daemon.state, online_daemon.backend)
+        daemon = Daemon(online_state, backend)
         request.addfinalizer(daemon.finish)
         return daemon
 

@@ -6,16 +6,12 @@ from pathlib import Path
 import pytest
 
 from harness.cgroups import UNIFIED, groups_of
+from harness.daemon import status_of
 
 
 @pytest.fixture
 def vmm(daemon, box):
     return Path(f"/proc/{daemon.vmm_pid(box)}")
-
-
-def status_of(task):
-    lines = (task / "status").read_text().splitlines()
-    return {key: value.split() for key, value in (line.split(":", 1) for line in lines)}
 
 
 def tasks_of(vmm):

@@ -34,9 +34,14 @@ def link_or_copy(source, target):
         subprocess.run(["cp", "-p", "--sparse=always", source, target], check=True)
 
 
+def status_of(task):
+    lines = (task / "status").read_text().splitlines()
+    return {key: value.split() for key, value in (line.split(":", 1) for line in lines)}
+
+
 def uid_of(pid):
     with suppress(FileNotFoundError, ProcessLookupError):
-        return int(Path(f"/proc/{pid}/status").read_text().split("\nUid:")[1].split()[0])
+        return int(status_of(Path(f"/proc/{pid}"))["Uid"][0])
 
 
 class Daemon:

@@ -1,0 +1,98 @@
+"""One sandbox runs into each limit, and its neighbour does not feel it."""
+
+import socket
+import time
+
+import pytest
+
+from harness import dns, site
+from harness.daemon import Daemon
+from harness.env import wait_until
+from harness.guest import GATEWAY, Guest
+from harness.site import BARE, MANY
+
+ALLOWED = "allowed.example.com"
+FLOWS, LOOKUPS_PER_S, PINS, MIB_PER_S = 6, 10, 4, 1
+BURST_S = 2
+
+
+@pytest.fixture(scope="module")
+def limited_guests(online_state, backend, shared_internet):
+    daemon = Daemon(online_state, backend)
+    limits = {"flows": FLOWS, "lookups": LOOKUPS_PER_S, "pins": PINS, "bandwidth": MIB_PER_S}
+    try:
+        shared_internet.start_daemon(daemon, {f"network.{key}": n for key, n in limits.items()})
+        yield Guest(daemon, shared_internet), Guest(daemon, shared_internet)
+    finally:
+        daemon.finish()
+
+
+@pytest.fixture
+def guest(limited_guests, internet):
+    yield from limited_guests[0].lend()
+
+
+@pytest.fixture
+def neighbour(limited_guests, internet):
+    yield from limited_guests[1].lend()
+
+
+def test_flows(guest, neighbour, internet):
+    server = internet.listen(22)
+    guest.allow(BARE)
+    neighbour.allow(BARE)
+    held = [(guest.connect(BARE, 22), internet.accept(server)) for _ in range(FLOWS)]
+    with pytest.raises(ConnectionError):
+        guest.connect(BARE, 22).recv(1)
+    assert len(internet.arrivals()) == FLOWS
+
+    neighbour.connect(BARE, 22)
+    internet.accept(server)
+    for end in held.pop():
+        end.close()
+    wait_until(lambda: guest.traffic()["flows"] < FLOWS, "the flow to end")
+    guest.connect(BARE, 22)
+    internet.accept(server)
+
+
+def test_pins(guest, neighbour):
+    names = [f"n{i}.many.example.com" for i in range(PINS + 1)]
+    guest.allow("*.many.example.com")
+    neighbour.allow("*.many.example.com")
+    neighbour.dig(names[0])
+    assert [guest.dig(name).addresses[0] for name in names] == MANY[: PINS + 1]
+    assert guest.traffic()["pins"] == PINS
+    assert guest.is_refused(MANY[0], 443), "the oldest has gone"
+    assert not guest.is_refused(MANY[PINS], 443)
+    assert not neighbour.is_refused(MANY[0], 443)
+
+
+def test_bandwidth(guest, neighbour):
+    size_mib = 3
+    guest.allow(ALLOWED)
+    neighbour.allow(ALLOWED)
+    began = time.monotonic()
+    urls = [f"http://{ALLOWED}/files/big"] * size_mib
+    download = guest.send("process.run", argv=["sh", "-c", 'curl -s "$@" | wc -c', "-", *urls])
+    assert neighbour.connect(ALLOWED, 80).get(ALLOWED).status == 200
+    assert int(guest.client.wait(download)["stdout"]) == size_mib * len(site.BIG)
+    # A slow machine can only make this more true.
+    assert time.monotonic() - began > (size_mib - 1) / MIB_PER_S
+
+
+def test_lookups(guest, neighbour, internet):
+    guest.allow(ALLOWED)
+    neighbour.allow("other.example.com")
+    asker = guest.connect(GATEWAY, 53, socket.SOCK_DGRAM)
+    codes, began = [], time.monotonic()
+
+    def limited():
+        asker.repeat(20, "send", dns.query(ALLOWED))
+        codes.extend(dns.Answer.parse(asker.recv(512)).code for _ in range(20))
+        return dns.SERVFAIL in codes
+
+    wait_until(limited, "a lookup to be refused")
+    assert neighbour.dig("other.example.com").addresses == [site.OTHER]
+    asked = internet.lookups().count(("A", ALLOWED))
+    assert asked == codes.count(dns.NOERROR) <= (BURST_S + time.monotonic() - began) * LOOKUPS_PER_S
+    wait_until(lambda: guest.dig(ALLOWED).addresses, "its share to come back")
