@@ -107,7 +107,7 @@ def drop_link(daemon):
         with suppress(OSError):
             connection = socket.socket(fileno=fd)
             try:
-                if connection.getpeername().endswith("link.sock"):
+                if str(connection.getpeername()).endswith("link.sock"):
                     connection.shutdown(socket.SHUT_RDWR)
                     dropped = True
             finally:
