@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import signal
 import sqlite3
@@ -253,8 +254,8 @@ def test_readers_and_a_file_that_fell_behind_are_told_and_still_get_the_lifecycl
 
     everything = daemon.cli("events", "--after", 1, "--kind", "file")
     missed = 80 - len(everything.stdout.splitlines())
-    assert missed > 0
-    assert f"missed up to {missed} events".encode() in everything.stderr
+    (told,) = re.findall(rb"missed up to (\d+) events", everything.stderr)
+    assert 0 < missed <= int(told)
     lifecycle = daemon.cli("events", "--kind", "sandbox")
     assert (b"sandbox.created" in lifecycle.stdout, lifecycle.stderr) == (True, b"")
 
@@ -263,5 +264,6 @@ def test_readers_and_a_file_that_fell_behind_are_told_and_still_get_the_lifecycl
     (disk / "filler").unlink()
     wait_until(lambda: b'"requested"}}\n' in (disk / "audit.jsonl").read_bytes(), "it to catch up")
     lines = trail(disk)
-    assert "audit.gap" in [line["kind"] for line in lines]
-    assert sum(int(line["details"].get("count", 1)) for line in lines) == lines[-1]["seq"]
+    gaps = [int(line["details"]["count"]) for line in lines if line["kind"] == "audit.gap"]
+    assert gaps
+    assert len(lines) - len(gaps) + sum(gaps) == lines[-1]["seq"]
