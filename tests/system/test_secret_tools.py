@@ -5,11 +5,13 @@ import json
 import os
 import shutil
 import subprocess
+import zipfile
+from pathlib import Path
 
 from harness import site
 from harness.env import BUILD, PATIENCE, SOURCE
 from harness.gate import gate_pid
-from harness.keeper import BEARER, HOST, new_value
+from harness.keeper import BEARER, HOST, basic, new_value, reply
 from harness.rpc import Sandbox
 from harness.search import files_with, process_holds
 
@@ -98,3 +100,39 @@ def test_git_and_python_use_tokens_that_are_then_nowhere_to_be_found(
         assert not any(needle in events for needle in needles)
     finally:
         daemon.cli("rm", "work", check=False)
+
+
+def compiled_pip(folder):
+    """Debian's wheel, with byte code: an emulated guest would take a minute to make that."""
+    (wheel,) = Path("/usr/share/python-wheels").glob("pip-*.whl")
+    with zipfile.PyZipFile(folder / "pip.zip", "w") as compiled, zipfile.ZipFile(wheel) as source:
+        source.extractall(folder)
+        compiled.writepy(folder / "pip")
+        compiled.write(folder / "pip/_vendor/certifi/cacert.pem", "pip/_vendor/certifi/cacert.pem")
+    return (folder / "pip.zip").read_bytes()
+
+
+def test_pip_and_requests_trust_the_gate_and_send_a_password(guest, keeper, origin, tmp_path):
+    guest.allow(HOST)
+    value = keeper.set("K", HOST)
+    keeper.grant("K")
+    call = guest.send("file.write", path="/tmp/pip.zip", stream=3)
+    guest.client.upload(3, compiled_pip(tmp_path), call)
+    guest.client.wait(call)
+
+    script = f"""if True:
+        import os, sys
+        sys.path.insert(0, "/tmp/pip.zip")
+        from pip._internal.cli.main import main
+        from pip._vendor import requests
+        requests.get("https://{HOST}/", auth=("me", os.environ["K"])).raise_for_status()
+        os.environ["PIP_INDEX_URL"] = f"https://me:{{os.environ['K']}}@{HOST}/"
+        sys.exit(main(["index", "versions", "--disable-pip-version-check", "greeting"]))
+    """
+    call = guest.send("process.run", argv=["python3", "-c", script])
+    page = reply(b'<a href="greeting-1.2.tar.gz"></a>', headers=[b"Content-Type: text/html"])
+    for program in (b"python-requests/", b"pip/"):
+        source, seen = origin.receive()
+        assert b"User-Agent: " + program in seen and basic(b"me:" + value) in seen
+        source.sendall(page)
+    assert b"greeting (1.2)" in guest.client.wait(call)["stdout"]
