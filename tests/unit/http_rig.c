@@ -148,6 +148,11 @@ void flow_end(struct flow *flow)
     rig.ended = true;
 }
 
+bool gate_tell(const struct rpc_method *method, const void *params)
+{
+    fail_with("only the use of a secret is told, and there is none", __FILE__, __LINE__);
+}
+
 void gate_report_denial(struct inner_egress_denied_params denial)
 {
     require(text_equal(denial.layer, "http") && denial.reason);

@@ -21,8 +21,7 @@ static bool is_named(const struct head *head, const struct field *field, const c
 
 static void drop_fields(struct head *head, const char *name, size_t size)
 {
-    head_each(field, head)
-    {
+    head_each (field, head) {
         if (is_named(head, field, name, size))
             field->kind = FIELD_HOP;
     }
@@ -60,8 +59,7 @@ static void replace_in_header(struct loading *loading, struct key *key, const ch
     struct head *head = loading->head;
     auto_buf struct buf text = {.wipes = true};
 
-    head_each(field, head)
-    {
+    head_each (field, head) {
         if (is_named(head, field, name, strlen(name)) &&
             inject_header(head_text(head, field->value), swap_of(key), &text)) {
             head_set(head, field, buf_text(&text));
@@ -103,8 +101,7 @@ static void set_header(struct loading *loading, struct key *key, bool if_asked)
 
     if (!name)
         return;
-    head_each(field, head)
-    {
+    head_each (field, head) {
         if (!is_named(head, field, name, strlen(name)))
             continue;
         if (field->value.at >= loading->own_text)
@@ -125,7 +122,8 @@ static void look_for_placeholder(struct loading *loading, struct key *key)
     const struct head *head = loading->head;
     bool found = mentions(head_text(head, head->target), key);
 
-    head_each(field, head) found = found || mentions(head_text(head, field->value), key);
+    head_each (field, head)
+        found = found || mentions(head_text(head, field->value), key);
     if (found)
         note(loading, key, "");
 }

@@ -144,8 +144,7 @@ static bool refuse_reply(struct exchange *exchange, const char *why)
 
 static bool has_field(const struct head *head, const char *name, bool (*test)(const char *value))
 {
-    head_each(field, head)
-    {
+    head_each (field, head) {
         if (strcasecmp(head_text(head, field->name), name) == 0 &&
             test(head_text(head, field->value)))
             return true;
@@ -207,8 +206,7 @@ bool secrets_mask_head(struct exchange *exchange, struct head *head)
     if ((head->status >= 200 || head->status == 101) && !settle_body(exchange, head))
         return false;
     mask_span(&exchange->secrecy->needles, head, head->reason);
-    head_each(field, head)
-    {
+    head_each (field, head) {
         /* A very short value must not upset the framing. */
         if (field->kind == FIELD_LENGTH)
             continue;
