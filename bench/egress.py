@@ -23,10 +23,13 @@ from pathlib import Path
 
 import testbed
 from compare import wait_until
+from haproxy import Haproxy
 from rpc import TIMEOUT_S, Connection
-from testbed import BULK_SIZE, HAPROXY, NAME, Namespace, Testbed
+from testbed import BULK_SIZE, NAME, ORIGIN, Testbed
 
 LATER_REQUESTS = 5
+UNITS = ("GiB/s", "GiB/CPU s")
+IDLE_CPU_S = 0.002  # no proxy moves a download in less
 
 
 @dataclass
@@ -36,16 +39,6 @@ class Result:
     against: str
     bar: str
     met: bool
-
-
-@dataclass
-class Route:
-    """One way from a client to the origin."""
-
-    client: Namespace
-    address: str
-    ca: Path
-    proxy: int  # its process
 
 
 def descendants(pid: int) -> Iterator[int]:
@@ -75,8 +68,8 @@ class Hutch:
             "daemon.log_level": "error",
             "sandbox.image": "busybox",
             "pool.size": "0",
-            "network.resolver": testbed.ORIGIN,
-            "network.upstream_ca": bed.folder / "ca.pem",
+            "network.resolver": ORIGIN,
+            "network.upstream_ca": bed.ca,
         }
         flags = [f"--set={key}={value}" for key, value in settings.items()]
         self.bed = bed
@@ -117,7 +110,7 @@ def look_up(name: str) -> str:
         resolver.connect((testbed.GATEWAY, 53))
         resolver.send(struct.pack("!6H", 1, 0x100, 1, 0, 0, 0) + labels + b"\0\0\1\0\1")
         address = socket.inet_ntoa(resolver.recv(512)[-4:])
-    if address != testbed.ORIGIN:
+    if address != ORIGIN:
         sys.exit(f"the gate did not resolve {name}")
     return address
 
@@ -159,22 +152,22 @@ def compare_first_request(hutch: Hutch, rounds: int) -> Result:
     )
 
 
-def download_opaque(route: Route) -> None:
+def download_opaque(port: int, _ca: Path) -> None:
     """MSG_TRUNC discards without copying, which leaves the proxy as the slowest part."""
     room = bytearray(4 << 20)
-    with socket.create_connection((route.address, testbed.OPAQUE_PORT), TIMEOUT_S) as tcp:
+    with socket.create_connection((ORIGIN, port), TIMEOUT_S) as tcp:
         tcp.sendall(b"GET /bulk HTTP/1.0\r\n\r\n")
         size = sum(iter(lambda: tcp.recv_into(room, len(room), socket.MSG_TRUNC), 0))
     if size <= BULK_SIZE:
         sys.exit(f"a download stopped after {size} bytes")
 
 
-def download_inspected(version: str, port: int, route: Route) -> None:
+def download_inspected(version: str, port: int, ca: Path) -> None:
     outcome = subprocess.check_output(
         [
             *("curl", "--disable", "--noproxy", "*", "--fail", "--silent", "--show-error"),
-            *(f"--http{version}", "--tls13-ciphers", testbed.CIPHER, "--cacert", route.ca),
-            *("--resolve", f"{NAME}:{port}:{route.address}", f"https://{NAME}:{port}/bulk"),
+            *(f"--http{version}", "--tls13-ciphers", testbed.CIPHER, "--cacert", ca),
+            *("--resolve", f"{NAME}:{port}:{ORIGIN}", f"https://{NAME}:{port}/bulk"),
             *("--output", "/dev/null", "--write-out", "%{http_version} %{size_download}"),
         ],
         text=True,
@@ -184,50 +177,46 @@ def download_inspected(version: str, port: int, route: Route) -> None:
         sys.exit(f"a download over HTTP/{version} ended with '{outcome}'")
 
 
-def time_download(download: Callable[[Route], None], route: Route) -> tuple[float, float]:
+def time_download(proxy: int, download: Callable[[], None]) -> tuple[float, float]:
     """GiB for each second that passed, and for each that the proxy was on its CPU."""
-    with route.client.entered():
-        start_s, start_cpu_s = time.perf_counter(), cpu_time_s(route.proxy)
-        download(route)
-        spent_s, spent_cpu_s = time.perf_counter() - start_s, cpu_time_s(route.proxy) - start_cpu_s
+    start_s, start_cpu_s = time.perf_counter(), cpu_time_s(proxy)
+    download()
+    spent_s, spent_cpu_s = time.perf_counter() - start_s, cpu_time_s(proxy) - start_cpu_s
+    if spent_cpu_s < IDLE_CPU_S:
+        sys.exit("a download went through the wrong proxy")
     return BULK_SIZE / 2**30 / spent_s, BULK_SIZE / 2**30 / spent_cpu_s
 
 
-def compare_downloads(ours: Route, theirs: Route, rounds: int) -> Iterator[Result]:
-    downloads: dict[str, Callable[[Route], None]] = {
-        "opaque": download_opaque,
-        "inspected, HTTP/1.1": partial(download_inspected, "1.1", testbed.HTTP1_PORT),
-        "inspected, HTTP/2": partial(download_inspected, "2", testbed.HTTP2_PORT),
-    }
-    for job, download in downloads.items():
-        samples = [
-            (*time_download(download, ours), *time_download(download, theirs))
-            for _ in range(rounds + 1)
-        ]
-        medians = [statistics.median(column) for column in zip(*samples[1:], strict=True)]
-        for unit, gate, haproxy in zip(
-            ("GiB/s", "GiB/CPU s"), medians[:2], medians[2:], strict=True
-        ):
-            yield Result(
-                job,
-                f"{gate:.2f} {unit}",
-                f"HAProxy, {haproxy:.2f}: {gate / haproxy:.2f} of it",
-                "at least 0.9",
-                gate / haproxy >= 0.9,
-            )
+def compare_downloads(hutch: Hutch, gate: int, rounds: int) -> Iterator[Result]:
+    jobs: list[tuple[str, int, Callable[[int, Path], None]]] = [
+        ("opaque", testbed.OPAQUE_PORT, download_opaque),
+        ("inspected, HTTP/1.1", testbed.HTTP1_PORT, partial(download_inspected, "1.1")),
+        ("inspected, HTTP/2", testbed.HTTP2_PORT, partial(download_inspected, "2")),
+    ]
+    haproxy = Haproxy(hutch.bed)
+
+    def one_round(port: int, download: Callable[[int, Path], None]) -> tuple[float, ...]:
+        haproxy.take_connections(None)
+        ours = time_download(gate, partial(download, port, hutch.ca))
+        haproxy.take_connections(port)
+        return ours + time_download(haproxy.pid, partial(download, port, hutch.bed.ca))
+
+    for job, port, download in jobs:
+        _, *samples = (one_round(port, download) for _ in range(1 + rounds))
+        medians = [statistics.median(column) for column in zip(*samples, strict=True)]
+        for unit, ours, theirs in zip(UNITS, medians[:2], medians[2:], strict=True):
+            against = f"HAProxy, {theirs:.2f}: {ours / theirs:.2f} of it"
+            yield Result(job, f"{ours:.2f} {unit}", against, "at least 0.9", ours / theirs >= 0.9)
 
 
 def compare_gate(hutch: Hutch, rounds: int) -> Iterator[Result]:
-    bed = hutch.bed
-    with hutch.sandbox(NAME, f"{NAME}:{testbed.HTTP2_PORT}", f"tcp://{NAME}:{testbed.OPAQUE_PORT}"):
-        with bed.guest.entered():
-            address = look_up(NAME)
+    rules = (NAME, f"{NAME}:{testbed.HTTP2_PORT}", f"tcp://{NAME}:{testbed.OPAQUE_PORT}")
+    with hutch.sandbox(*rules), hutch.bed.guest.entered():
+        look_up(NAME)
         (gate,) = hutch.gates()
         os.sched_setaffinity(gate, {testbed.PROXY_CPU})
         os.sched_setaffinity(0, {testbed.OTHER_CPU})
-        ours = Route(bed.guest, address, hutch.ca, gate)
-        theirs = Route(bed.rival, HAPROXY, bed.folder / "ca.pem", bed.haproxy)
-        yield from compare_downloads(ours, theirs, rounds)
+        yield from compare_downloads(hutch, gate, rounds)
         size = private_mib(gate)
     yield Result("a gate's private memory", f"{size:.2f} MiB", "", "under 3 MiB", size < 3)
 

@@ -12,4 +12,5 @@ bench-egress: all bench-verdict
 
 .PHONY: bench bench-egress
 
-EXTRA_DIST += bench/compare.py bench/egress.py bench/peers.py bench/rpc.py bench/testbed.py
+EXTRA_DIST += bench/compare.py bench/egress.py bench/haproxy.py bench/peers.py bench/rpc.py \
+	bench/testbed.py

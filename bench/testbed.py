@@ -1,26 +1,26 @@
 """
-Four network namespaces, none with a route out:
+The egress benchmark's network. No namespace of it has a route out.
 
-    guest --veth-- (mirred) a sandbox's TAP, in the daemon's own namespace
-    rival --veth-- proxy: hutchd and HAProxy --veth-- origin: nginx and dnsmasq
+    guest --veth-- (mirred) a sandbox's TAP, among the slots
+                            gate or HAProxy --veth-- origin: nginx and dnsmasq
 """
 
 import ctypes
 import os
 import socket
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from compare import wait_until
 
 GUEST, GATEWAY, GUEST_MAC = "192.0.0.2", "192.0.0.1", "02:68:75:74:63:68"
-ORIGIN, HAPROXY = "198.51.100.2", "203.0.113.1"
+PROXY, ORIGIN = "198.51.100.1", "198.51.100.2"
 NAME = "bulk.example.com"
 OPAQUE_PORT, HTTP1_PORT, HTTP2_PORT = 8000, 443, 8443
 CIPHER = "TLS_AES_128_GCM_SHA256"
-BULK_SIZE = 512 << 20
+BULK_SIZE = 256 << 20
 
 # The proxy under test has a CPU to itself. Its client and its server share another.
 PROXY_CPU, OTHER_CPU = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
@@ -50,29 +50,6 @@ http {{
 }}
 """
 
-HAPROXY_CONF = f"""
-global
-    nbthread 1
-    maxconn 256
-defaults
-    timeout connect 10s
-    timeout client 60s
-    timeout server 60s
-listen opaque
-    mode tcp
-    option splice-response
-    bind {HAPROXY}:{OPAQUE_PORT}
-    server origin {ORIGIN}:{OPAQUE_PORT}
-""" + "".join(
-    f"""listen inspected{port}
-    mode http
-    bind {HAPROXY}:{port} ssl crt site.pem alpn {alpn}
-    http-request deny unless {{ req.hdr(host),host_only -i {NAME} }}
-    server origin {ORIGIN}:{port} ssl verify required ca-file ca.pem sni str({NAME}) alpn {alpn}
-"""
-    for port, alpn in ((HTTP1_PORT, "http/1.1"), (HTTP2_PORT, "h2"))
-)
-
 CLONE_NEWNET = 0x40000000
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -99,6 +76,8 @@ class Namespace:
         with away():
             if not path:
                 check(libc.unshare(CLONE_NEWNET))
+                # As among the slots, whatever the host's is.
+                Path("/proc/sys/net/ipv4/tcp_congestion_control").write_text("reno")
             self.fd = os.open(path or "/proc/thread-self/ns/net", os.O_RDONLY)
         self.path = f"/proc/{os.getpid()}/fd/{self.fd}"
 
@@ -115,13 +94,6 @@ class Namespace:
     def answers(self, address: str, port: int) -> bool:
         with self.entered(), socket.socket() as probe:
             return probe.connect_ex((address, port)) == 0
-
-
-def join(near: Namespace, far: Namespace, name: str, subnet: str) -> None:
-    """The near end is host 1 of the subnet, and the far end is host 2."""
-    near.batch("ip", f"link add {name} type veth peer name {name} netns {far.path}")
-    for host, side in enumerate((near, far), start=1):
-        side.batch("ip", f"address add {subnet}.{host}/24 dev {name}", f"link set {name} up")
 
 
 def certify(folder: Path) -> None:
@@ -141,29 +113,40 @@ def certify(folder: Path) -> None:
 class Testbed:
     def __init__(self, folder: Path, stack: ExitStack) -> None:
         self.folder, self.stack = folder, stack
-        self.guest, self.rival, self.proxy, self.origin = (Namespace() for _ in range(4))
+        self.guest, self.proxy, self.origin = Namespace(), Namespace(), Namespace()
         self.slots: Namespace | None = None
-        join(self.proxy, self.origin, "uplink", ORIGIN.rpartition(".")[0])
-        join(self.proxy, self.rival, "front", HAPROXY.rpartition(".")[0])
+        self.tap = ""
+        self.ca = folder / "ca.pem"
+        self.proxy.batch("ip", f"link add wire type veth peer name wire netns {self.origin.path}")
+        for side, address in ((self.proxy, PROXY), (self.origin, ORIGIN)):
+            side.batch("ip", f"address add {address}/24 dev wire", "link set wire up")
 
         certify(folder)
         (folder / "nginx.conf").write_text(NGINX_CONF)
-        (folder / "haproxy.cfg").write_text(HAPROXY_CONF)
         with (folder / "bulk").open("wb") as bulk:
             bulk.truncate(BULK_SIZE)
 
-        dnsmasq = ["dnsmasq", "--no-daemon", "--conf-file=/dev/null", "--no-resolv", "--no-hosts"]
+        dnsmasq = [
+            "dnsmasq",
+            "--keep-in-foreground",
+            "--pid-file=",
+            "--conf-file=/dev/null",
+            "--no-resolv",
+            "--no-hosts",
+        ]
         answers = ["--local=/#/", "--local-ttl=60", f"--address=/example.com/{ORIGIN}"]
         self.serve(self.origin, OTHER_CPU, *dnsmasq, *answers, "--log-facility=/dev/null")
         self.serve(self.origin, OTHER_CPU, "nginx", "-p.", "-cnginx.conf", "-estderr")
-        self.haproxy = self.serve(self.proxy, PROXY_CPU, "haproxy", "-db", "-f", "haproxy.cfg")
         wait_until(lambda: self.proxy.answers(ORIGIN, 53), "dnsmasq")
         wait_until(lambda: self.proxy.answers(ORIGIN, OPAQUE_PORT), "nginx")
-        wait_until(lambda: self.rival.answers(HAPROXY, OPAQUE_PORT), "HAProxy")
 
-    def serve(self, where: Namespace, cpu: int | None, *command: str | Path) -> int:
+    def serve(
+        self, where: Namespace, cpu: int | None, *command: str | Path, fds: Sequence[int] = ()
+    ) -> int:
         with where.entered():
-            server = self.stack.enter_context(subprocess.Popen(command, cwd=self.folder))
+            server = self.stack.enter_context(
+                subprocess.Popen(command, cwd=self.folder, pass_fds=fds)
+            )
         self.stack.callback(server.terminate)
         if cpu is not None:
             os.sched_setaffinity(server.pid, {cpu})
@@ -202,12 +185,12 @@ class Testbed:
                 return [name for _, name in socket.if_nameindex() if name.startswith("slot")]
 
         wait_until(lambda: len(taps()) == 1, "the last sandbox's TAP to go")
-        (tap,) = taps()
+        (self.tap,) = taps()
         everything = "prio 2 protocol all u32 match u32 0 0 action mirred"
         slots.batch(
             "tc",
             "qdisc replace dev splice clsact",
             "filter delete dev splice ingress",
-            f"filter add dev splice ingress {everything} ingress redirect dev {tap}",
-            f"filter add dev {tap} egress {everything} egress redirect dev splice",
+            f"filter add dev splice ingress {everything} ingress redirect dev {self.tap}",
+            f"filter add dev {self.tap} egress {everything} egress redirect dev splice",
         )
