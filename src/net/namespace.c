@@ -35,9 +35,9 @@ static const struct {
     {"ipv4/ip_local_port_range", "65534 65535"},
     {"ipv4/ip_unprivileged_port_start", "65534"},
 
-    /* The wire is short and loses nothing: small buffers fill it, and pacing would only cost. */
-    {"ipv4/tcp_rmem", "4096 131072 524288"},
-    {"ipv4/tcp_wmem", "4096 65536 524288"},
+    /* The wire is short and loses nothing: modest buffers fill it, and pacing would only cost. */
+    {"ipv4/tcp_rmem", "4096 131072 1048576"},
+    {"ipv4/tcp_wmem", "4096 65536 1048576"},
     {"ipv4/tcp_congestion_control", "reno"},
 };
 
