@@ -262,7 +262,7 @@ static void a_guest_that_does_not_read_is_not_read(void **state)
     rig_open();
     rig.guest->room = 0;
     for (size_t i = 0; i < 10000; i++)
-        buf_printf(&rig.guest->to_gate, TO("b.test"));
+        buf_printf(&rig.guest->to_gate, "HEAD / HTTP/1.1\r\nHost: b.test\r\n\r\n");
     rig_settle();
     assert_in_range(rig_held(), 1, 128 * KiB);
     rig.guest->room = SIZE_MAX;
@@ -324,13 +324,22 @@ static void a_websocket_asks_for_http_1_and_can_be_revoked(void **state)
     assert_true(rig.guest->reset && rig.servers[0]->reset);
 }
 
-static void a_server_that_answered_early_is_not_asked_again(void **state)
+static void an_upload_goes_on_after_an_early_answer(void **state)
 {
     rig_send(ask(POST "Content-Length: 2\r\n\r\n"), EMPTY);
     rig_send(rig.guest, "xy" GET "\r\n");
     assert_string_equal(rig_text(rig.servers[0]), POST "Content-Length: 2\r\n\r\nxy");
     assert_contains(rig_text(rig.guest), "Connection: close");
     assert_true(rig.ended);
+}
+
+static void a_request_ends_with_the_rule_that_it_was_dialled_under(void **state)
+{
+    rig.allow = "192.0.2.0/24";
+    ask(GET "\r\n");
+    rig_review("a.test", NULL);
+    expect_status(403, "a request by address");
+    assert_true(rig.servers[0]->reset);
 }
 
 static void only_a_head_has_a_deadline(void **state)
@@ -426,7 +435,8 @@ int http_h1_tests(void)
         rig_test(a_websocket_opens_with_a_101),
         rig_test(and_with_nothing_else),
         rig_test(a_websocket_asks_for_http_1_and_can_be_revoked),
-        rig_test(a_server_that_answered_early_is_not_asked_again),
+        rig_test(an_upload_goes_on_after_an_early_answer),
+        rig_test(a_request_ends_with_the_rule_that_it_was_dialled_under),
         rig_test(only_a_head_has_a_deadline),
         rig_test(a_guest_may_stop_sending_before_its_answer),
         rig_test(a_failed_dial_is_explained),

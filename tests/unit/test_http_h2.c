@@ -85,6 +85,20 @@ static void a_body_must_be_as_long_as_it_said(void **state)
     }
 }
 
+static void a_server_that_answered_early_is_not_asked_again(void **state)
+{
+    struct call *asked;
+
+    open_flow(false);
+    asked = peer_request("POST", "/", "", false);
+    rig_settle();
+    peer_respond(rig.servers[0], &rig.servers[0]->calls[0], 200, "", true);
+    rig_settle();
+    peer_end(rig.guest, asked, "");
+    rig_settle();
+    assert_true(rig.servers[0]->calls[0].ended && rig.servers[0]->closed);
+}
+
 static void cookies_are_joined(void **state)
 {
     open_flow(false);
@@ -256,6 +270,7 @@ int http_h2_tests(void)
     const struct CMUnitTest tests[] = {
         rig_test(a_refused_stream_dials_nothing),
         rig_test(a_body_must_be_as_long_as_it_said),
+        rig_test(a_server_that_answered_early_is_not_asked_again),
         rig_test(cookies_are_joined),
         rig_test(it_may_be_spoken_in_the_clear),
         rig_test(a_head_is_bounded),

@@ -116,13 +116,18 @@ static int on_invalid_header(nghttp2_session *ng, const nghttp2_frame *frame, co
 static int on_data(nghttp2_session *ng, uint8_t flags, int32_t id, const uint8_t *data, size_t size,
                    void *arg)
 {
-    struct h2_stream *stream = find_stream(arg, id);
+    struct h2 *h2 = arg;
+    struct h2_stream *stream = find_stream(h2, id);
+    struct message *message = stream && stream->exchange ? h2_inbound(h2, stream) : NULL;
 
     nghttp2_session_consume_connection(ng, size);
-    if (stream && stream->exchange) {
-        stream->unacknowledged += size;
-        exchange_add_body(stream->exchange, h2_inbound(arg, stream), data, size);
-    }
+    if (!message)
+        return 0;
+    /* In a bulk transfer, the rest of what was read is likely to be more of the same. */
+    if (message->body.size == 0 && stream->window > NGHTTP2_INITIAL_WINDOW_SIZE)
+        buf_reserve(&message->body, h2->side.in.size);
+    stream->unacknowledged += size;
+    exchange_add_body(stream->exchange, message, data, size);
     return 0;
 }
 

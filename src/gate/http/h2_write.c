@@ -5,6 +5,8 @@
 #include <string.h>
 
 #define FRAME_HEADER_SIZE 9
+/* A full frame is then one TLS record, and four of them are one write. */
+#define FRAME_BODY_MAX (16 * KiB - FRAME_HEADER_SIZE)
 #define PSEUDO_FIELDS_MAX 4
 
 /* nghttp2 copies these, and puts the names in lower case. */
@@ -40,7 +42,7 @@ static ssize_t measure_frame(nghttp2_session *ng, int32_t id, uint8_t *unused, s
 {
     struct h2_stream *stream = source->ptr;
     const struct message *message = stream->exchange ? h2_outbound(arg, stream) : NULL;
-    size_t size = message ? MIN(message->ready, limit) : 0;
+    size_t size = message ? MIN(message->ready, MIN(limit, FRAME_BODY_MAX)) : 0;
 
     if (message && message->ended && size == message->body.size) {
         *flags |= NGHTTP2_DATA_FLAG_EOF;
