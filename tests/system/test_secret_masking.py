@@ -77,6 +77,18 @@ def test_a_request_with_a_secret_gets_no_compressed_or_partial_reply(guest, keep
         assert answer.endswith(response.body) and response.status < 300
 
 
+def test_nothing_more_passes_once_a_message_could_not_be_masked(guest, keeper, origin):
+    guest.allow(HOST)
+    keeper.set("K", HOST, header=BEARER)
+    keeper.grant("K")
+    connection = guest.https(HOST)
+    head = CHUNKED.replace(b"OK", b"OK\r\nContent-Type: application/grpc")
+    answer = head + chunk(b"\1\0\0\0\4") + chunk(b"gzip") + chunk(b"")
+    _, response = origin.exchange(connection, request(HOST), answer)
+    assert response.status == 502 and response.text.endswith("a message is compressed\n")
+    assert origin.exchange(connection, request(HOST), reply(b"next"))[1].body == b"next"
+
+
 def test_a_stream_is_masked_with_the_value_it_began_with_and_the_present_one(guest, keeper, origin):
     def passes(*values):
         source.sendall(chunk(b"data: %s\n\n" % b" ".join(values)))
