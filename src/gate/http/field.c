@@ -73,11 +73,11 @@ static const struct known prefixes[] = {
 };
 
 /* CGI and its heirs see no difference between X-Host, X_Host and X.Host. */
-static char fold(char c)
+static int fold(char c)
 {
     if (c >= 'A' && c <= 'Z')
-        return (char)(c - 'A' + 'a');
-    return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') ? c : (char)'-';
+        return c - 'A' + 'a';
+    return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') ? c : '-';
 }
 
 static bool resembles(const char *name, const struct known *known)
