@@ -17,14 +17,22 @@
 #include "resolver/answer.h"
 #include "rpc/channel.h"
 
+#define CARES_NO_DEPRECATED /* what replaces ares_query() is not in Debian 12 */
 #include <ares.h>
 #include <arpa/nameser.h>
 
 #define TRY_TIMEOUT_MS 1500
-#define TRIES 2
 #define EDNS_SIZE 1232
 #define TICK_S 0.1
 #define LIFE_MIN_S 10.0
+
+/*
+ * Each try waits twice as long as the one before. From 1.32, c-ares starts not from our timeout but
+ * from the server's usual latency, which for a cache is its floor of 250 ms.
+ */
+#define ADAPTS_TIMEOUT (ARES_VERSION >= 0x012000)
+#define TRIES (ADAPTS_TIMEOUT ? 5 : 2)
+#define TRY_TIMEOUT_MAX_MS 2500
 
 struct query {
     struct rpc_call *call;
@@ -141,8 +149,13 @@ static int open_ares(const char *servers, struct error *err)
     };
     int given = ARES_OPT_FLAGS | ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_EDNSPSZ |
                 ARES_OPT_SOCK_STATE_CB;
-    int status = ares_init_options(&resolver.ares, &options, given);
+    int status;
 
+#if ADAPTS_TIMEOUT
+    options.maxtimeout = TRY_TIMEOUT_MAX_MS;
+    given |= ARES_OPT_MAXTIMEOUTMS;
+#endif
+    status = ares_init_options(&resolver.ares, &options, given);
     if (status == ARES_SUCCESS && servers)
         status = ares_set_servers_ports_csv(resolver.ares, servers);
     if (status != ARES_SUCCESS)
