@@ -87,11 +87,11 @@ static void on_rested(struct ev_loop *loop, ev_timer *watcher, int events)
     ev_io_start(loop, &container_of(watcher, struct channel, respite)->readable);
 }
 
-static void charge(struct channel *channel, ssize_t size)
+static void charge(struct channel *channel, size_t size)
 {
     double left;
 
-    if (size <= 0 || channel->bytes_in.per_s == 0)
+    if (channel->bytes_in.per_s == 0)
         return;
     left = bucket_left(&channel->heard, channel->bytes_in, ev_now(channel->loop)) - (double)size;
     channel->heard.spent += (double)size;
@@ -102,6 +102,20 @@ static void charge(struct channel *channel, ssize_t size)
     ev_timer_start(channel->loop, &channel->respite);
 }
 
+/* Replies are paid for too, since a short request can have a long one. */
+static int serve(struct channel *channel, size_t heard, struct error *err)
+{
+    struct rpc_peer *peer = &channel->peer;
+    size_t unsent = peer->out.size;
+
+    if (rpc_peer_dispatch(peer, err) < 0)
+        return -1;
+    if (rpc_peer_is_backed_up(peer))
+        return error_set(err, HUTCH_ERR_PROTOCOL, "it is not reading");
+    charge(channel, heard + peer->out.size - unsent);
+    return 0;
+}
+
 static void on_readable(struct ev_loop *loop, ev_io *watcher, int events)
 {
     struct channel *channel = container_of(watcher, struct channel, readable);
@@ -110,14 +124,11 @@ static void on_readable(struct ev_loop *loop, ev_io *watcher, int events)
 
     if (size < 0 && (errno == EAGAIN || errno == EINTR))
         return;
-    charge(channel, size);
     if (size < 0)
         (void)error_sys(&err, "cannot read from it");
     else if (size == 0)
         (void)error_set(&err, HUTCH_ERR_UNAVAILABLE, "it has hung up");
-    else if (rpc_peer_is_backed_up(&channel->peer))
-        (void)error_set(&err, HUTCH_ERR_PROTOCOL, "it is not reading");
-    else if (rpc_peer_dispatch(&channel->peer, &err) == 0)
+    else if (serve(channel, (size_t)size, &err) == 0)
         return;
     channel->on_lost(channel, &err);
 }

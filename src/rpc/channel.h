@@ -17,7 +17,7 @@ struct channel {
     /* The other side has gone, or broken the protocol. It must lead to channel_close(). */
     void (*on_lost)(struct channel *channel, const struct error *err);
     bool takes_fds; /* or else the kernel discards them: leave it off for a side that is hostile */
-    struct rate bytes_in; /* how fast the other side is heard; zero for no limit */
+    struct rate bytes_in; /* how fast it is heard, with its replies counted; zero for no limit */
 
     struct rpc_peer peer;
     struct ev_loop *loop;

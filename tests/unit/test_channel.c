@@ -96,6 +96,15 @@ static void a_side_that_is_over_its_rate_is_not_heard(void **state)
     assert_int_equal(rig.served, 1);
 }
 
+static void replies_count_against_the_rate(void **state)
+{
+    ask();
+    rig.server.bytes_in = (struct rate){.per_s = 0.001, .burst = (double)rig.asker.peer.out.size};
+    while (!rig.answered)
+        ev_run(rig.loop, EVRUN_ONCE);
+    assert_false(ev_is_active(&rig.server.readable));
+}
+
 int channel_tests(void)
 {
 #define rig_test(test) cmocka_unit_test_setup_teardown(test, open_rig, close_rig)
@@ -103,6 +112,7 @@ int channel_tests(void)
         rig_test(descriptors_arrive_in_order_and_in_time),
         rig_test(a_descriptor_that_is_not_wanted_ends_the_channel),
         rig_test(a_side_that_is_over_its_rate_is_not_heard),
+        rig_test(replies_count_against_the_rate),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
