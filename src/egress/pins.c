@@ -6,11 +6,6 @@
 #define each_pin(pin, pins)                                                                        \
     for (struct pin *pin = (pins)->items; pin && pin < (pins)->items + (pins)->count; pin++)
 
-struct ports {
-    uint16_t items[POLICY_PORTS_MAX];
-    size_t count;
-};
-
 void pins_fini(struct pins *pins)
 {
     each_pin(pin, pins) free(pin->name);
@@ -28,18 +23,21 @@ static void add_port(struct ports *ports, uint16_t port)
 }
 
 /* The slot knows no names: an address has the ports of all that are pinned to it. */
-static int publish(struct pins *pins, const struct policy *policy, uint32_t address,
-                   struct error *err)
+static int publish(struct pins *pins, uint32_t address, struct error *err)
 {
-    struct ports all = {0}, own;
+    struct ports all = {0};
 
     each_pin(pin, pins)
     {
-        own.count = pin->address == address ? policy_ports(policy, pin->name, own.items) : 0;
-        for (size_t i = 0; i < own.count; i++)
-            add_port(&all, own.items[i]);
+        for (size_t i = 0; pin->address == address && i < pin->ports.count; i++)
+            add_port(&all, pin->ports.items[i]);
     }
     return slot_pin(pins->slot, address, all.items, all.count, err);
+}
+
+static void find_ports(struct pin *pin, const struct policy *policy)
+{
+    pin->ports.count = policy_ports(policy, pin->name, pin->ports.items);
 }
 
 static struct pin take_out(struct pins *pins, struct pin *pin)
@@ -86,12 +84,13 @@ int pins_add(struct pins *pins, const struct policy *policy, const char *name, u
         struct pin oldest = take_out(pins, pins->items);
 
         free(oldest.name);
-        if (publish(pins, policy, oldest.address, err) < 0)
+        if (publish(pins, oldest.address, err) < 0)
             return -1;
     }
     pins->items = mem_resize(pins->items, pins->count + 1, sizeof *pins->items);
     pins->items[pins->count++] = (struct pin){mem_strdup(name), address, current_until};
-    return publish(pins, policy, address, err);
+    find_ports(&pins->items[pins->count - 1], policy);
+    return publish(pins, address, err);
 }
 
 static bool is_first_at_address(const struct pins *pins, const struct pin *pin)
@@ -108,9 +107,10 @@ int pins_review(struct pins *pins, const struct policy *policy, struct error *er
     size_t kept = 0;
 
     /* A name that may not be looked up has no ports, so this also takes revoked addresses away. */
+    each_pin(pin, pins) find_ports(pin, policy);
     each_pin(pin, pins)
     {
-        if (is_first_at_address(pins, pin) && publish(pins, policy, pin->address, err) < 0)
+        if (is_first_at_address(pins, pin) && publish(pins, pin->address, err) < 0)
             return -1;
     }
     each_pin(pin, pins)

@@ -9,10 +9,16 @@
 
 #include "net/slot.h"
 
+struct ports {
+    uint16_t items[POLICY_PORTS_MAX];
+    size_t count;
+};
+
 struct pin {
     char *name;
     uint32_t address;
     ev_tstamp current_until;
+    struct ports ports; /* kept, or a lookup would judge every name on its address anew */
 };
 
 struct pins {
