@@ -8,6 +8,7 @@
 #include "rpc/encode.h"
 
 #include <fcntl.h>
+#include <linux/filter.h>
 #include <linux/tcp.h>
 #include <netinet/in.h>
 
@@ -96,6 +97,15 @@ static void flow_free(struct flow *flow)
     free(flow);
 }
 
+/* A UDP socket that has no peer takes a port at its next write, and then hears everybody. */
+static void deafen(int fd)
+{
+    struct sock_filter drop = BPF_STMT(BPF_RET | BPF_K, 0);
+
+    setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &(struct sock_fprog){1, &drop},
+               sizeof(struct sock_fprog));
+}
+
 /* Disconnecting reaches the gate's copy too, and the gate has no way to connect it again. */
 static void reset(struct flow *flow, const char *how)
 {
@@ -103,6 +113,8 @@ static void reset(struct flow *flow, const char *how)
     if (flow->call)
         rpc_refuse(flow->call, HUTCH_ERR_PERMISSION_DENIED, "the rules have changed");
     if (flow->fd >= 0) {
+        if (flow->udp)
+            deafen(flow->fd);
         (void)!connect(flow->fd, &(struct sockaddr){AF_UNSPEC}, sizeof(struct sockaddr));
         shutdown(flow->fd, SHUT_RDWR);
     }
@@ -185,6 +197,17 @@ static void on_dialled(struct dial *dial, const struct error *err)
     flow_free(flow);
 }
 
+/* Or a server that never answers would hold the sandbox's flows long after its guest gave up. */
+static void on_dial_cancelled(struct rpc_call *call)
+{
+    struct flow *flow = call->arg;
+
+    if (!call->peer)
+        return; /* flows_end_all() is next, and knows why */
+    rpc_refuse(take_ptr(flow->call), HUTCH_ERR_CANCELLED, "the gate has given up");
+    reset(flow, "reset");
+}
+
 static struct verdict judge(const struct flow *flow)
 {
     return egress_judge_flow(flow->egress, flow->name,
@@ -211,6 +234,8 @@ static void start(const struct flow *draft, struct verdict verdict, struct rpc_c
     flow->access = verdict.access;
     flow->began = ev_now(egress->loop);
     flow->call = call;
+    call->arg = flow;
+    call->on_cancel = on_dial_cancelled;
     ev_init(&flow->closing, on_closing);
     list_append(&flows->all, &flow->node);
     map_put(&flows->by_id, map_value(flow->id), flow);
@@ -220,12 +245,14 @@ static void start(const struct flow *draft, struct verdict verdict, struct rpc_c
     dial_start(flow->dial, egress);
 }
 
+/* A gate that hangs up on sockets that it never collects would leave them all with the daemon. */
 static bool has_room(struct egress *egress)
 {
     uint32_t limit = egress->host->settings->flows;
     struct rate rate = {limit * DIALS_PER_FLOW_S, MAX(limit * DIALS_PER_FLOW_S, 64)};
 
     return egress->flows.by_id.count < limit &&
+           channel_unsent_fds(&egress->warden.channel) < limit &&
            bucket_take(&egress->flows.dials, rate, ev_now(egress->loop));
 }
 

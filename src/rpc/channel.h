@@ -42,6 +42,12 @@ void channel_close(struct channel *channel, const struct error *why);
 /* Takes `fd`. Call it in the callback that writes the frame that it belongs to. */
 void channel_give_fd(struct channel *channel, int fd);
 
+/* How many of those are still here, because the other side has not read what came before. */
+static inline size_t channel_unsent_fds(const struct channel *channel)
+{
+    return channel->fds_out.size / sizeof(int);
+}
+
 /* The oldest descriptor that has arrived, or -1. Take each that a frame comes with, wanted or not.
  */
 int channel_take_fd(struct channel *channel);

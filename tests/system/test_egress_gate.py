@@ -7,6 +7,7 @@ import socket
 import struct
 import subprocess
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import msgpack
@@ -22,6 +23,7 @@ ALLOWED, FORBIDDEN = "allowed.example.com", "forbidden.example.com"
 UDP = socket.SOCK_DGRAM
 TUNSETIFF, IFF_TAP, IFF_NO_PI, IFF_VNET_HDR = 0x400454CA, 0x0002, 0x1000, 0x4000
 TCP_ESTABLISHED = b"\1"
+FLOWS, BATCH = 256, 64
 
 
 @pytest.mark.lab
@@ -128,6 +130,44 @@ def test_a_stand_in_gate_cannot_keep_a_connection_that_has_lost_its_rule(guest, 
         with pytest.raises(OSError):
             kept.sendall(b"after")
         assert read_to_end(peer) == b""
+
+
+def test_a_udp_socket_that_has_been_hung_up_hears_nobody(guest, internet):
+    server = internet.listen(7000, kind=UDP)
+    witness = internet.listen(7001, DAEMON, UDP, internet.home)
+    guest.allow(f"udp://{BARE}:7000")
+    with StandInGate(guest) as gate:
+        gate.call(
+            "egress.hang_up", **gate.call("egress.dial", address=number(BARE), port=7000, udp=True)
+        )
+        (kept,) = gate.sockets
+        with pytest.raises(OSError):
+            kept.send(b"this fails, but gives it a port")
+        server.sendto(b"psst", (DAEMON, kept.getsockname()[1]))
+        server.sendto(b"later", witness.getsockname())
+        assert witness.recv(99) == b"later"
+        with pytest.raises(BlockingIOError):
+            os.read(kept.fileno(), 99)
+
+
+def test_a_gate_that_stops_reading_cannot_pile_up_sockets_in_the_daemon(guest):
+    def open_files():
+        return len(os.listdir(f"/proc/{guest.daemon.process.pid}/fd"))
+
+    dial = {"address": number(BARE), "port": 7000, "udp": True}
+    guest.allow(f"udp://{BARE}:7000")
+    with StandInGate(guest) as gate:
+        last, before = gate.call("egress.dial", **dial)["flow"], open_files()
+        for _ in range(4000):  # replies that fill the socket
+            gate.send("egress." + "x" * 60)
+        for first in range(last + 1, last + 1 + 3 * FLOWS, BATCH):
+            for _ in range(BATCH):
+                gate.send("egress.dial", **dial)
+            name = f"n{first}.example.com"
+            guest.denial(partial(gate.send, "egress.resolve", name=name), name=name)
+            for flow in range(first, first + BATCH):
+                gate.send("egress.hang_up", flow=flow)
+        assert open_files() - before < FLOWS + 3 * BATCH
 
 
 def test_a_gate_that_talks_nonsense_is_killed_and_replaced(guest):
