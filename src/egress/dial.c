@@ -135,6 +135,12 @@ static void on_timer(struct ev_loop *loop, ev_timer *watcher, int events)
     try_next(dial);
 }
 
+/* When a name's addresses have gone stale, a client may open hundreds of connections at once. */
+static bool look_up(struct dial *dial, struct error *err)
+{
+    return lookup_join(&dial->lookup) || lookup_start(&dial->lookup, err) == 0;
+}
+
 static void try_next(struct dial *dial)
 {
     struct lookup *lookup = &dial->lookup;
@@ -149,7 +155,7 @@ static void try_next(struct dial *dial)
     if (dial->name && !lookup->ipv6 && dial->err.code == HUTCH_ERR_UNAVAILABLE &&
         verdict_allows(policy_lookup(owner(dial)->policy, dial->name))) {
         lookup->ipv6 = true;
-        if (lookup_start(lookup, &(struct error){0}) == 0)
+        if (look_up(dial, &(struct error){0}))
             return;
     }
     dial->done(dial, &dial->err);
@@ -198,7 +204,7 @@ void dial_start(struct dial *dial, struct egress *egress)
                                      lookup->addresses, LOOKUP_ADDRESSES_MAX);
         prefer_guests_choice(dial);
     }
-    if (lookup->count > 0 || lookup_start(lookup, &dial->err) < 0)
+    if (lookup->count > 0 || !look_up(dial, &dial->err))
         ev_feed_event(egress->loop, &dial->timer, EV_TIMER);
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "egress/lookup.h"
 
 #include <netinet/in.h>
 
@@ -137,6 +138,7 @@ void egress_start(struct egress *egress)
     egress->policy = egress->host->nothing;
     egress->pins = (struct pins){egress->slot, egress->host->settings->pins};
     list_init(&egress->flows.all);
+    list_init(&egress->queries);
     list_init(&egress->receipts);
     ev_init(&egress->pins_settled, on_pins_settled);
     ev_idle_init(&egress->stopped, on_stopped);
@@ -150,6 +152,7 @@ void egress_start(struct egress *egress)
 void egress_stop(struct egress *egress)
 {
     warden_fini(&egress->warden);
+    lookups_forget(egress);
     reporter_fini(&egress->reporter);
     slot_unwatch(egress->slot);
     ev_timer_stop(egress->loop, &egress->pins_settled);

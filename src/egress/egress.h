@@ -48,7 +48,8 @@ struct egress {
     struct reporter reporter;
     struct list receipts; /* see parcel.c */
     struct bucket lookups, certificates;
-    unsigned lookups_pending;
+    struct list queries; /* see lookup.c */
+    unsigned queries_pending;
     ev_timer pins_settled;
     ev_idle stopped; /* never started, only fed */
 };

@@ -1,6 +1,7 @@
 #include "egress/lookup.h"
 
 #include "base/mem.h"
+#include "base/text.h"
 #include "egress/egress.h"
 #include "egress/routes.h"
 
@@ -11,6 +12,16 @@
 #define BURST_S 2
 #define TTL_MAX_S 300
 #define CURRENT_MIN_S 1.0 /* or a TTL of 0 would cost every dial a second lookup */
+
+/*
+ * A request to the resolver, which all lookups of one name share. It runs to its end even if they
+ * are all cancelled, or cancelling would be a way around the limit.
+ */
+struct query {
+    struct lookup shared; /* in the egress's list */
+    struct list lookups;
+    uint32_t request;
+};
 
 static int sift(struct lookup *lookup, struct hutch_bytes given, struct error *err)
 {
@@ -72,55 +83,103 @@ static int take_answer(struct lookup *lookup, const struct inner_resolver_lookup
     return lookup->ipv6 ? 0 : pin(lookup, err);
 }
 
+static void unlist(struct query *query)
+{
+    list_remove(&query->shared.node);
+    query->shared.egress->queries_pending--;
+}
+
 static void on_answer(void *arg, const struct error *failure, const void *result)
 {
-    struct lookup *lookup = arg;
-    struct egress *egress = lookup->egress;
+    auto_free struct query *query = arg;
+    struct lookup *shared = &query->shared, *lookup;
+    struct egress *egress = shared->egress;
     auto_buf struct buf addresses = {0};
     struct error err;
 
-    lookup->request = 0;
-    egress->lookups_pending--;
-    if (!failure && take_answer(lookup, result, &err) < 0)
+    unlist(query);
+    if (!failure && take_answer(shared, result, &err) < 0)
         failure = &err;
-    for (size_t i = 0; !failure && i < lookup->count; i++)
-        buf_printf(&addresses, "%s%s", i ? "," : "", address_text(&lookup->addresses[i]));
-    report(egress, "net.lookup", "name", lookup->name, "addresses", buf_text(&addresses), "rule",
-           verdict_rule(policy_lookup(egress->policy, lookup->name)), "error",
+    for (size_t i = 0; !failure && i < shared->count; i++)
+        buf_printf(&addresses, "%s%s", i ? "," : "", address_text(&shared->addresses[i]));
+    report(egress, "net.lookup", "name", shared->name, "addresses", buf_text(&addresses), "rule",
+           verdict_rule(policy_lookup(egress->policy, shared->name)), "error",
            failure ? failure->message : NULL);
-    lookup->done(lookup, failure);
+
+    while ((lookup = list_first(&query->lookups, struct lookup, node))) {
+        list_remove(&lookup->node);
+        shared->done = lookup->done;
+        *lookup = *shared;
+        lookup->done(lookup, failure);
+    }
+}
+
+static int ask(const struct lookup *lookup, struct error *err)
+{
+    struct egress *egress = lookup->egress;
+    struct channel *resolver = helper_channel(&egress->host->resolver, err);
+    auto_free struct query *query = mem_new(struct query);
+
+    if (!resolver || rpc_request(&resolver->peer, &rpc_method_resolver_lookup,
+                                 &(struct inner_resolver_lookup_params){lookup->name, lookup->ipv6},
+                                 on_answer, query, &query->request, err) < 0)
+        return -1;
+    query->shared = *lookup;
+    list_init(&query->lookups);
+    list_append(&egress->queries, &take_ptr(query)->shared.node);
+    egress->queries_pending++;
+    return 0;
+}
+
+bool lookup_join(struct lookup *lookup)
+{
+    list_each (query, &lookup->egress->queries, struct query, shared.node) {
+        if (query->shared.ipv6 == lookup->ipv6 && text_equal(query->shared.name, lookup->name)) {
+            list_append(&query->lookups, &lookup->node);
+            return true;
+        }
+    }
+    return false;
+}
+
+static int over_limit(const struct lookup *lookup, struct error *err)
+{
+    (void)error_set(err, HUTCH_ERR_BUSY, "the sandbox is over its limit of lookups");
+    report_denial(lookup->egress, (struct inner_egress_denied_params){.layer = "dns",
+                                                                      .name = lookup->name,
+                                                                      .reason = err->message});
+    return -1;
 }
 
 int lookup_start(struct lookup *lookup, struct error *err)
 {
     struct egress *egress = lookup->egress;
     double per_s = egress->host->settings->lookups_per_s;
-    struct channel *resolver;
 
-    if (egress->lookups_pending >= PENDING_MAX ||
-        !bucket_take(&egress->lookups, (struct rate){per_s, BURST_S * per_s},
-                     ev_now(egress->loop))) {
-        (void)error_set(err, HUTCH_ERR_BUSY, "the sandbox is over its limit of lookups");
-        report_denial(egress, (struct inner_egress_denied_params){
-                                  .layer = "dns", .name = lookup->name, .reason = err->message});
+    if (!bucket_take(&egress->lookups, (struct rate){per_s, BURST_S * per_s}, ev_now(egress->loop)))
+        return over_limit(lookup, err);
+    if (lookup_join(lookup))
+        return 0;
+    if (egress->queries_pending >= PENDING_MAX)
+        return over_limit(lookup, err);
+    if (ask(lookup, err) < 0)
         return -1;
-    }
-    resolver = helper_channel(&egress->host->resolver, err);
-    if (!resolver || rpc_request(&resolver->peer, &rpc_method_resolver_lookup,
-                                 &(struct inner_resolver_lookup_params){lookup->name, lookup->ipv6},
-                                 on_answer, lookup, &lookup->request, err) < 0)
-        return -1;
-    egress->lookups_pending++;
+    lookup_join(lookup);
     return 0;
 }
 
 void lookup_cancel(struct lookup *lookup)
 {
-    if (!lookup->request)
-        return;
-    rpc_forget(&lookup->egress->host->resolver.channel.peer, lookup->request);
-    lookup->request = 0;
-    lookup->egress->lookups_pending--;
+    list_remove(&lookup->node);
+}
+
+void lookups_forget(struct egress *egress)
+{
+    list_each (query, &egress->queries, struct query, shared.node) {
+        rpc_forget(&egress->host->resolver.channel.peer, query->request);
+        unlist(query);
+        free(query);
+    }
 }
 
 /* The gate's calls. */
@@ -145,18 +204,12 @@ static void on_resolved(struct lookup *lookup, const struct error *err)
                                   {addresses, lookup->count * sizeof addresses[0]}, lookup->ttl_s});
 }
 
-/* While its gate lives a lookup runs to its end, or cancelling would be a way around the limit. */
 static void on_cancel(struct rpc_call *call)
 {
-    struct question *question = call->arg;
+    auto_free struct question *question = call->arg;
 
-    if (call->peer) {
-        call->on_cancel = on_cancel;
-        return;
-    }
     lookup_cancel(&question->lookup);
-    free(question);
-    rpc_refuse(call, HUTCH_ERR_CANCELLED, "the gate has gone");
+    rpc_refuse(call, HUTCH_ERR_CANCELLED, "the gate has given up");
 }
 
 void on_egress_resolve(struct rpc_call *call, const struct inner_egress_resolve_params *params)

@@ -1,6 +1,7 @@
 /* Looking a name up for a sandbox, whether its guest asked or a dial needs it. */
 #pragma once
 
+#include "base/list.h"
 #include "policy/address.h"
 #include "policy/name.h"
 
@@ -20,11 +21,17 @@ struct lookup {
     size_t count;
     uint32_t ttl_s;
 
-    uint32_t request; /* 0 unless it is under way */
+    struct list node; /* linked while it is under way */
 };
 
 /* The rules must allow the name. */
 int lookup_start(struct lookup *lookup, struct error *err);
 
+/* Starts it only if it can share the answer to another, and then it counts against no limit. */
+bool lookup_join(struct lookup *lookup);
+
 /* Harmless at any time. */
 void lookup_cancel(struct lookup *lookup);
+
+/* When the egress stops, after every lookup has been cancelled. */
+void lookups_forget(struct egress *egress);

@@ -94,5 +94,5 @@ def test_lookups(guest, neighbour, internet):
     wait_until(limited, "a lookup to be refused")
     assert neighbour.dig("other.example.com").addresses == [site.OTHER]
     asked = internet.lookups().count(("A", ALLOWED))
-    assert asked == codes.count(dns.NOERROR) <= (BURST_S + time.monotonic() - began) * LOOKUPS_PER_S
+    assert asked <= codes.count(dns.NOERROR) <= (BURST_S + time.monotonic() - began) * LOOKUPS_PER_S
     wait_until(lambda: guest.dig(ALLOWED).addresses, "its share to come back")
