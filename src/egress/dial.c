@@ -147,9 +147,17 @@ static void try_next(struct dial *dial)
     size_t count = MIN(lookup->count, TRIES_MAX);
 
     for (let_go(dial); dial->tried < count; let_go(dial)) {
+        struct address last = dial->address;
+        struct error why = dial->err;
+
         dial->address = lookup->addresses[dial->tried++];
         if (try_address(dial, dial->tried == count) == 0)
             return;
+        /* Many hosts have no IPv6, and saying so would hide what went wrong with IPv4. */
+        if (lookup->ipv6 && dial->err.code == HUTCH_ERR_UNAVAILABLE) {
+            dial->address = last;
+            dial->err = why;
+        }
     }
     /* A refusal is final: the name's other family is no way around it. */
     if (dial->name && !lookup->ipv6 && dial->err.code == HUTCH_ERR_UNAVAILABLE &&
