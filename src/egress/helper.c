@@ -66,16 +66,24 @@ static void disconnect(struct helper *helper)
     channel_close(&helper->channel, &why);
 }
 
-static void on_lost(struct channel *channel, const struct error *err)
+void helper_retire(struct helper *helper)
 {
-    struct helper *helper = container_of(channel, struct helper, channel);
     bool was_busy = helper->busy;
 
-    log_warn("helper lost", "program", name_of(helper), "error", err->message);
+    if (!helper->connected)
+        return;
     helper->busy = true; /* so that no failing request starts another on a half-closed channel */
     disconnect(helper);
     if (!was_busy)
         submit(helper);
+}
+
+static void on_lost(struct channel *channel, const struct error *err)
+{
+    struct helper *helper = container_of(channel, struct helper, channel);
+
+    log_warn("helper lost", "program", name_of(helper), "error", err->message);
+    helper_retire(helper);
 }
 
 static int connect_anew(struct helper *helper, struct error *err)

@@ -27,5 +27,8 @@ int helper_init(struct helper *helper, const struct engine *engine, const char *
 /* After the workers have gone. Blocks. A zeroed helper is fine. */
 void helper_fini(struct helper *helper);
 
+/* Ends the process, and fails what it was asked. Not from inside a reply. */
+void helper_retire(struct helper *helper);
+
 /* A channel to make a request on now, or NULL. */
 struct channel *helper_channel(struct helper *helper, struct error *err);

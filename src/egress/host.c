@@ -6,6 +6,9 @@
 #include <linux/rtnetlink.h>
 #include <openssl/pem.h>
 
+#define HOSTS_SERVERS "/etc/resolv.conf"
+#define SERVERS_CHECK_S 2.0
+
 /* The nursery would find out too, but only after the daemon had said that it was ready. */
 static int check_roots(const char *path, struct error *err)
 {
@@ -19,6 +22,34 @@ static int check_roots(const char *path, struct error *err)
     X509_free(first);
     return first ? 0
                  : error_set(err, HUTCH_ERR_INVALID_ARGUMENT, "%s has no PEM certificate", path);
+}
+
+/* An ev_stat would not follow the link that this file usually is. */
+static struct timespec servers_changed_at(void)
+{
+    struct stat status = {0};
+
+    stat(HOSTS_SERVERS, &status);
+    return status.st_ctim;
+}
+
+static void on_servers_check(struct ev_loop *loop, ev_timer *watcher, int events)
+{
+    struct egress_host *host = container_of(watcher, struct egress_host, servers_check);
+    struct timespec now = servers_changed_at(), before = host->servers_changed_at;
+
+    if (now.tv_sec == before.tv_sec && now.tv_nsec == before.tv_nsec)
+        return;
+    host->servers_changed_at = now;
+    log_info("the host's DNS servers may have changed", "file", HOSTS_SERVERS);
+    helper_retire(&host->resolver);
+}
+
+static void follow_hosts_servers(struct egress_host *host)
+{
+    host->servers_changed_at = servers_changed_at();
+    ev_timer_init(&host->servers_check, on_servers_check, SERVERS_CHECK_S, SERVERS_CHECK_S);
+    ev_timer_start(host->engine->loop, &host->servers_check);
 }
 
 int egress_host_init(struct egress_host *host, const struct network_settings *settings,
@@ -41,6 +72,8 @@ int egress_host_init(struct egress_host *host, const struct network_settings *se
     if (!host->nothing || authorities_init(&host->authorities, state_dir, err) < 0 ||
         helper_init(&host->nursery, engine, nursery, err) < 0)
         return -1;
+    if (!settings->resolver)
+        follow_hosts_servers(host);
     return helper_init(&host->resolver, engine, resolver, err);
 }
 
@@ -48,6 +81,7 @@ void egress_host_fini(struct egress_host *host)
 {
     if (!host->settings)
         return;
+    ev_timer_stop(host->engine->loop, &host->servers_check);
     helper_fini(&host->resolver);
     helper_fini(&host->nursery);
     authorities_fini(&host->authorities);

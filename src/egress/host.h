@@ -25,6 +25,8 @@ struct egress_host {
     struct helper nursery, resolver;
     struct policy *nothing; /* allows that */
     struct mnl_socket *routes;
+    ev_timer servers_check; /* only if they are the host's */
+    struct timespec servers_changed_at;
 };
 
 /* Blocks. The host must start out zeroed, and what it is given must outlive it. */

@@ -4,8 +4,8 @@
  *
  *     hutch-resolver UID [ADDRESS[:PORT],...]
  *
- * Without a list it uses the host's servers. It cannot read their file again, so when they stop
- * answering it ends, and the daemon starts another.
+ * Without a list it uses the host's servers. It cannot read their file again, so the daemon starts
+ * another when that changes.
  */
 #include "resolver/routes.h"
 
@@ -24,7 +24,6 @@
 #define TRY_TIMEOUT_MS 1500
 #define EDNS_SIZE 1232
 #define TICK_S 0.1
-#define LIFE_MIN_S 10.0
 
 /*
  * Each try waits twice as long as the one before. From 1.32, c-ares starts not from our timeout but
@@ -47,8 +46,6 @@ static struct {
     struct map watchers; /* by descriptor */
     ev_timer tick;
     unsigned pending;
-    bool hosts_servers, stale;
-    ev_tstamp began;
 } resolver;
 
 /* clang-format off */
@@ -71,10 +68,6 @@ static void on_answered(void *arg, int status, int timeouts, unsigned char *mess
     struct error err;
 
     resolver.pending--;
-    if (status == ARES_ETIMEOUT || status == ARES_ECONNREFUSED)
-        resolver.stale =
-            resolver.hosts_servers && ev_now(resolver.loop) > resolver.began + LIFE_MIN_S;
-
     if (status == ARES_ENOTFOUND)
         rpc_refuse(query->call, HUTCH_ERR_NOT_FOUND, "there is no such name");
     else if (status != ARES_SUCCESS && status != ARES_ENODATA)
@@ -107,8 +100,6 @@ static void on_tick(struct ev_loop *loop, ev_timer *watcher, int events)
 {
     if (resolver.pending > 0)
         ares_process_fd(resolver.ares, ARES_SOCKET_BAD, ARES_SOCKET_BAD);
-    else if (resolver.stale)
-        _exit(0);
     else
         ev_timer_stop(loop, watcher);
 }
@@ -160,7 +151,6 @@ static int open_ares(const char *servers, struct error *err)
         status = ares_set_servers_ports_csv(resolver.ares, servers);
     if (status != ARES_SUCCESS)
         return error_set(err, HUTCH_ERR_INTERNAL, "c-ares: %s", ares_strerror(status));
-    resolver.hosts_servers = !servers;
     return 0;
 }
 
@@ -174,7 +164,6 @@ static int start(int argc, char **argv, struct error *err)
     resolver.loop = ev_loop_new(EVBACKEND_EPOLL | EVFLAG_NOENV);
     if (!resolver.loop)
         return error_sys(err, "cannot make an event loop");
-    resolver.began = ev_now(resolver.loop);
     ev_timer_init(&resolver.tick, on_tick, TICK_S, TICK_S);
     channel_open(&resolver.daemon, resolver.loop, CHANNEL_HELPER_FD, &resolver_service);
     resolver.daemon.on_lost = on_daemon_lost;

@@ -34,6 +34,7 @@ ADDRESSES = {
     "daemon.example.com": [DAEMON],
     "dual.example.com": [SHARED, SIX],
     "fallback.example.com": [BARE, SIX],
+    "unrouted.example.com": [BARE, "2001:db8:2::10"],
     "h2.example.com": [NGHTTPD],
     "grpc.example.com": [GRPC],
     "bare.example.com": [BARE],
