@@ -1,5 +1,6 @@
 #include "egress/lookup.h"
 
+#include "base/log.h"
 #include "base/mem.h"
 #include "base/text.h"
 #include "egress/egress.h"
@@ -9,6 +10,7 @@
 #include <stdio.h>
 
 #define PENDING_MAX 64 /* for each sandbox, so that a few cannot fill the resolver's channel */
+#define ANSWER_TIMEOUT_MS 60000 /* the resolver gives up on its servers well before */
 #define BURST_S 2
 #define TTL_MAX_S 300
 #define CURRENT_MIN_S 1.0 /* or a TTL of 0 would cost every dial a second lookup */
@@ -21,6 +23,7 @@ struct query {
     struct lookup shared; /* in the egress's list */
     struct list lookups;
     uint32_t request;
+    ev_timer deadline;
 };
 
 static int sift(struct lookup *lookup, struct hutch_bytes given, struct error *err)
@@ -85,6 +88,7 @@ static int take_answer(struct lookup *lookup, const struct inner_resolver_lookup
 
 static void unlist(struct query *query)
 {
+    ev_timer_stop(query->shared.egress->loop, &query->deadline);
     list_remove(&query->shared.node);
     query->shared.egress->queries_pending--;
 }
@@ -114,6 +118,12 @@ static void on_answer(void *arg, const struct error *failure, const void *result
     }
 }
 
+static void on_deadline(struct ev_loop *loop, ev_timer *watcher, int events)
+{
+    log_warn("the resolver has stopped answering");
+    helper_retire(&container_of(watcher, struct query, deadline)->shared.egress->host->resolver);
+}
+
 static int ask(const struct lookup *lookup, struct error *err)
 {
     struct egress *egress = lookup->egress;
@@ -126,6 +136,9 @@ static int ask(const struct lookup *lookup, struct error *err)
         return -1;
     query->shared = *lookup;
     list_init(&query->lookups);
+    ev_timer_init(&query->deadline, on_deadline,
+                  engine_seconds(egress->host->engine, ANSWER_TIMEOUT_MS), 0);
+    ev_timer_start(egress->loop, &query->deadline);
     list_append(&egress->queries, &take_ptr(query)->shared.node);
     egress->queries_pending++;
     return 0;
