@@ -43,6 +43,8 @@ static void a_refused_stream_dials_nothing(void **state)
         {"501", START("delete", "/") ":authority: a.test\n"},
         {NULL, START("CONNECT", "/") ":authority: a.test\n:protocol: websocket\n"},
         {NULL, START("GET /x", "/") ":authority: a.test\n"},
+        {NULL, START("GET", "/ ") ":authority: a.test\n"},
+        {NULL, START("GET", "/") ":authority: a.test \n"},
         {NULL, START("GET", "/ HTTP/1.1") ":authority: a.test\n"},
         {NULL, START("GET", "https://b.test/") ":authority: a.test\n"},
         {NULL, START("GET", "/")},
@@ -106,6 +108,20 @@ static void cookies_are_joined(void **state)
     rig_settle();
     assert_string_equal(buf_text(&rig.servers[0]->calls[0].head),
                         "POST /\nHost: a.test\ncookie: a=1; b=2\nx: 1\nContent-Length: 0\n");
+}
+
+static void blanks_around_a_value_are_dropped(void **state)
+{
+    struct call *asked;
+
+    open_flow(true);
+    asked = peer_request("GET", "/", "x:  1 \n", true);
+    rig_settle();
+    require(rig.server_count == 1);
+    assert_contains(buf_text(&rig.servers[0]->calls[0].head), "\nx: 1\n");
+    peer_respond(rig.servers[0], &rig.servers[0]->calls[0], 200, "y: a; \n", true);
+    rig_settle();
+    assert_string_equal(buf_text(&asked->head), "200\ny: a;\n");
 }
 
 static void it_may_be_spoken_in_the_clear(void **state)
@@ -272,6 +288,7 @@ int http_h2_tests(void)
         rig_test(a_body_must_be_as_long_as_it_said),
         rig_test(a_server_that_answered_early_is_not_asked_again),
         rig_test(cookies_are_joined),
+        rig_test(blanks_around_a_value_are_dropped),
         rig_test(it_may_be_spoken_in_the_clear),
         rig_test(a_head_is_bounded),
         rig_test(and_has_a_deadline),

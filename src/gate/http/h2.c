@@ -219,6 +219,8 @@ static nghttp2_option *make_options(void)
     mem_check(options);
     nghttp2_option_set_no_auto_window_update(options, true);
     nghttp2_option_set_no_closed_streams(options, true);
+    /* Blanks around a value are common, and clients bear them. They are dropped, as in HTTP/1. */
+    nghttp2_option_set_no_rfc9113_leading_and_trailing_ws_validation(options, true);
     nghttp2_option_set_max_continuations(options, CONTINUATIONS_MAX);
     /* Whatever was let in must fit on the way out, or its stream would hang. */
     nghttp2_option_set_max_send_header_block_length(options, 4 * HEAD_SIZE_MAX);
