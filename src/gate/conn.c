@@ -267,7 +267,7 @@ static struct conn *conn_new(int fd, enum direction direction, uint32_t flow)
     ev_io_init(&conn->readable, on_readable, fd, EV_READ);
     ev_io_init(&conn->writable, on_writable, fd, EV_WRITE);
     ev_init(&conn->pause, on_pause_over);
-    ev_timer_init(&conn->linger, on_lingered, LINGER_S, 0);
+    ev_timer_init(&conn->linger, on_lingered, LINGER_S, LINGER_S);
     /* Above all else, an idle watcher runs once in every turn of the loop, however busy. */
     ev_idle_init(&conn->ready, on_ready_anyway);
     ev_set_priority(&conn->ready, EV_MAXPRI);
@@ -319,9 +319,13 @@ static void stop_lingering(struct conn *conn)
     conn_free(conn, conn->out.size > 0);
 }
 
+/* A guest that reads slowly is waited for: a reset would cut off what it was sent. */
 static void on_lingered(struct ev_loop *loop, ev_timer *timer, int events)
 {
-    stop_lingering(container_of(timer, struct conn, linger));
+    struct conn *conn = container_of(timer, struct conn, linger);
+
+    if (!is_guest(conn) || conn->out.size == 0)
+        stop_lingering(conn);
 }
 
 /*

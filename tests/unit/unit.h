@@ -22,7 +22,7 @@
     X(frame) X(codec) X(peer) X(stream) X(vectors) X(link) X(handshake) X(events) \
     X(policy_address) X(policy_path) X(policy_rule) X(policy) \
     X(filter) X(slot) X(channel) X(answer) X(authority) \
-    X(dns) X(route) X(gate_filter) \
+    X(conn) X(dns) X(route) X(gate_filter) \
     X(grant) X(inject) X(mask) \
     X(vmm) X(firecracker) X(firecracker_host)
 #endif
