@@ -94,6 +94,8 @@ static const struct passage {
     {POST CHUNKED "\r\n001;a=b\r\nx\r\n0\r\nHost: b\r\nSum: 1\r\nX-Host: b\r\nCookie: c\r\n\r\n",
      POST CHUNKED "\r\n1\r\nx\r\n0\r\nSum: 1\r\n\r\n"},
     {GET "Content-Length: 1\r\n\r\nx", GET "Content-Length: 1\r\nConnection: close\r\n\r\nx"},
+    {"DELETE / HTTP/1.1\r\n" HOST "Content-Length: 1\r\n\r\nx",
+     "DELETE / HTTP/1.1\r\n" HOST "Content-Length: 1\r\nConnection: close\r\n\r\nx"},
     {TO("b.test"), NULL, "*.test", "b.test"},
     {TO("192.0.2.1"), NULL, "192.0.2.0/24", ""},
     {TO("[2001:db8::1]:80"), NULL, "192.0.2.0/24", ""},

@@ -19,6 +19,12 @@ bool exchange_method_is(const struct exchange *exchange, const char *method)
     return strcmp(head_text(head, head->method), method) == 0;
 }
 
+bool exchange_expects_body(const struct exchange *exchange)
+{
+    return exchange_method_is(exchange, "POST") || exchange_method_is(exchange, "PUT") ||
+           exchange_method_is(exchange, "PATCH");
+}
+
 bool exchange_is_idempotent(const struct exchange *exchange)
 {
     static const char *const methods[] = {"GET", "HEAD", "OPTIONS", "PUT", "DELETE"};

@@ -68,6 +68,7 @@ static inline const char *exchange_server_name(const struct exchange *exchange)
 }
 
 bool exchange_method_is(const struct exchange *exchange, const char *method);
+bool exchange_expects_body(const struct exchange *exchange); /* going by its method */
 bool exchange_is_idempotent(const struct exchange *exchange);
 
 /* For the guest's side. */

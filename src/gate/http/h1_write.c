@@ -49,9 +49,7 @@ struct h1_writer h1_write_request(struct buf *out, const struct exchange *exchan
         put_span(out, head, head->authority, "\r\n");
     }
     put_fields(out, head);
-    if (head->length == 0 && !head_find(head, FIELD_LENGTH) &&
-        (exchange_method_is(exchange, "POST") || exchange_method_is(exchange, "PUT") ||
-         exchange_method_is(exchange, "PATCH")))
+    if (head->length == 0 && !head_find(head, FIELD_LENGTH) && exchange_expects_body(exchange))
         put(out, "Content-Length: 0\r\n");
     return end_head(out, head->length < 0 ? H1_CHUNKED : H1_SIZED, head->length, connection);
 }

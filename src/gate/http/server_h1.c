@@ -19,11 +19,8 @@ static void write_head(struct server *server)
     const struct head *head = &exchange->request.head;
     const char *connection = head_find(head, FIELD_TE) ? "TE" : NULL;
 
-    /* A server that expects no body with these may take one for the next request, unjudged. */
-    server->last =
-        head->length != 0 &&
-        (exchange_method_is(exchange, "GET") || exchange_method_is(exchange, "HEAD") ||
-         exchange_method_is(exchange, "OPTIONS") || exchange_method_is(exchange, "TRACE"));
+    /* A server that expects no body may take one for the next request, unjudged. */
+    server->last = head->length != 0 && !exchange_expects_body(exchange);
     if (server->last)
         connection = "close";
     else if (exchange->websocket)
