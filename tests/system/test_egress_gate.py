@@ -151,13 +151,10 @@ def test_a_udp_socket_that_has_been_hung_up_hears_nobody(guest, internet):
 
 
 def test_a_gate_that_stops_reading_cannot_pile_up_sockets_in_the_daemon(guest):
-    def open_files():
-        return len(os.listdir(f"/proc/{guest.daemon.process.pid}/fd"))
-
     dial = {"address": number(BARE), "port": 7000, "udp": True}
     guest.allow(f"udp://{BARE}:7000")
     with StandInGate(guest) as gate:
-        last, before = gate.call("egress.dial", **dial)["flow"], open_files()
+        last, before = gate.call("egress.dial", **dial)["flow"], guest.daemon.descriptors()
         for _ in range(4000):  # replies that fill the socket
             gate.send("egress." + "x" * 60)
         for first in range(last + 1, last + 1 + 3 * FLOWS, BATCH):
@@ -167,7 +164,7 @@ def test_a_gate_that_stops_reading_cannot_pile_up_sockets_in_the_daemon(guest):
             guest.denial(partial(gate.send, "egress.resolve", name=name), name=name)
             for flow in range(first, first + BATCH):
                 gate.send("egress.hang_up", flow=flow)
-        assert open_files() - before < FLOWS + 3 * BATCH
+        assert guest.daemon.descriptors() - before < FLOWS + 3 * BATCH
 
 
 def test_a_gate_that_talks_nonsense_is_killed_and_replaced(guest):
