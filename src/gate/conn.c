@@ -10,12 +10,14 @@
 #include "base/mem.h"
 
 #include <fcntl.h>
+#include <linux/sock_diag.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <openssl/err.h>
 #include <sys/socket.h>
 
-#define SPLICE_MAX (256 * KiB)
+#define SPLICE_MIN (16 * KiB) /* for a full socket: what is left over makes the reader wait */
+#define SPLICE_MAX (1 * MiB)
 #define LINGER_S 60
 
 /* Those that their owners have closed, oldest first. */
@@ -176,10 +178,22 @@ bool conn_can_splice(const struct conn *from, const struct conn *to)
     return !from->ssl && !to->ssl && from->peeked.size == 0 && !to->write_error;
 }
 
+/* About how much the kernel would take now. Too high a guess costs a copy, and no more. */
+static size_t send_room(const struct conn *conn)
+{
+    uint32_t memory[SK_MEMINFO_VARS];
+
+    if (getsockopt(conn->fd, SOL_SOCKET, SO_MEMINFO, memory, &(socklen_t){sizeof memory}) < 0)
+        return 0;
+    return memory[SK_MEMINFO_SNDBUF] -
+           MIN(memory[SK_MEMINFO_SNDBUF], memory[SK_MEMINFO_WMEM_QUEUED]);
+}
+
 /* What `to` does not take at once is copied out, so the pipe is empty between calls. */
 ssize_t conn_splice(struct conn *from, struct conn *to)
 {
-    ssize_t got = conn_after_read(from, receive(from, NULL, SPLICE_MAX)), sent;
+    size_t room = send_room(to), limit = MAX(SPLICE_MIN, MIN(room, SPLICE_MAX));
+    ssize_t got = conn_after_read(from, receive(from, NULL, limit)), sent;
 
     if (got <= 0)
         return got;

@@ -24,6 +24,7 @@ static const struct syscall_rule rules[] = {
     ALLOW_WHEN_BOTH(setsockopt, INT_IS(1, IPPROTO_TCP), INT_IS(2, TCP_NODELAY)),
     ALLOW_WHEN_BOTH(setsockopt, INT_IS(1, IPPROTO_TCP), INT_IS(2, TCP_QUICKACK)),
     ALLOW_WHEN_BOTH(setsockopt, INT_IS(1, SOL_SOCKET), INT_IS(2, SO_LINGER)),
+    ALLOW_WHEN_BOTH(getsockopt, INT_IS(1, SOL_SOCKET), INT_IS(2, SO_MEMINFO)),
 
     /* The loop. libev makes its epoll set anew if it finds it out of step. */
     ALLOW(epoll_create1), ALLOW(epoll_ctl), ALLOW(epoll_wait), ALLOW(epoll_pwait),

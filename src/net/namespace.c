@@ -37,7 +37,7 @@ static const struct {
 
     /* The wire is short and loses nothing: modest buffers fill it, and pacing would only cost. */
     {"ipv4/tcp_rmem", "4096 131072 1048576"},
-    {"ipv4/tcp_wmem", "4096 65536 1048576"},
+    {"ipv4/tcp_wmem", "4096 1048576 1048576"},
     {"ipv4/tcp_congestion_control", "reno"},
 };
 

@@ -35,6 +35,8 @@ static const struct probe {
     PROBE(false, sendto, -1, 0, 0, MSG_FASTOPEN),
     PROBE(true, setsockopt, -1, IPPROTO_TCP, TCP_NODELAY),
     PROBE(true, setsockopt, -1, SOL_SOCKET, SO_LINGER),
+    PROBE(true, getsockopt, -1, SOL_SOCKET, SO_MEMINFO),
+    PROBE(false, getsockopt, -1, IPPROTO_TCP, TCP_ZEROCOPY_RECEIVE),
     PROBE(false, setsockopt, -1, IPPROTO_TCP, TCP_FASTOPEN_CONNECT),
     PROBE(false, setsockopt, -1, IPPROTO_IP, IP_OPTIONS),
     PROBE(false, setsockopt, -1, SOL_SOCKET, SO_BINDTODEVICE),
