@@ -31,6 +31,13 @@ struct flow {
 
 bool flow_has_name(const struct flow *flow, const char *name);
 
+static inline struct verdict flow_judge_address(const struct flow *flow)
+{
+    struct address address = address_from_ipv4(flow->address);
+
+    return policy_address(gate.policy, &address, flow->port, false);
+}
+
 /* Frees it, and makes room for another. Its connections are the owner's to close. */
 void flow_end(struct flow *flow);
 

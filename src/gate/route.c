@@ -10,19 +10,6 @@ static struct verdict treatment(const char *name, uint16_t port)
     return policy_connect(gate.policy, name, port);
 }
 
-static struct verdict judge_address(const struct flow *flow)
-{
-    struct address address = address_from_ipv4(flow->address);
-
-    return policy_address(gate.policy, &address, flow->port, false);
-}
-
-/* As opposed to merely not allowed. */
-static bool is_forbidden(struct verdict verdict)
-{
-    return !verdict_allows(verdict) && verdict.rule && verdict.rule->deny;
-}
-
 static bool is_tcp_name(struct verdict verdict)
 {
     return verdict.access == HUTCH_ACCESS_OPAQUE && verdict.rule->kind == RULE_TCP;
@@ -55,10 +42,10 @@ static struct route refusal(const char *name, struct verdict verdict)
 
 struct route route_cover(const struct flow *flow)
 {
-    struct verdict address = judge_address(flow);
+    struct verdict address = flow_judge_address(flow);
     const char *name = find_name(flow, is_tcp_name);
 
-    if (name ? !is_forbidden(address) : verdict_allows(address))
+    if (name ? !verdict_forbids(address) : verdict_allows(address))
         return (struct route){ROUTE_OPAQUE, name};
     return refusal(flow->names.count > 0 ? flow->names.items[0] : NULL, address);
 }
@@ -77,7 +64,7 @@ static struct route choose_unseen(const struct flow *flow)
     bool by_address = cover.kind == ROUTE_OPAQUE && !cover.name;
 
     if (find_name(flow, is_inspected) || find_name(flow, is_tls) ||
-        (by_address && find_name(flow, is_forbidden)))
+        (by_address && find_name(flow, verdict_forbids)))
         return (struct route){ROUTE_LOOK};
     return cover;
 }
@@ -87,7 +74,7 @@ static struct route choose_by_sni(const struct flow *flow, const char *sni)
     struct verdict verdict = treatment(sni, flow->port);
     const char *name = flow_find_name(flow, sni);
 
-    if (is_forbidden(verdict))
+    if (verdict_forbids(verdict))
         return refusal(name, verdict);
     if (!verdict_allows(verdict))
         return cover_or_refuse(flow, verdict.reason);
@@ -111,9 +98,9 @@ static struct route choose_in_clear(const struct flow *flow, bool may_be_http)
 
 struct route route_choose(const struct flow *flow, const struct opening *opening)
 {
-    const char *forbidden = find_name(flow, is_forbidden);
+    const char *forbidden = find_name(flow, verdict_forbids);
 
-    if (is_forbidden(judge_address(flow)))
+    if (verdict_forbids(flow_judge_address(flow)))
         return route_cover(flow);
     /* The guest has come by a denied name and knows no other, whatever covers the address. */
     if (forbidden && !find_name(flow, verdict_allows))
@@ -135,7 +122,7 @@ bool route_may_relay(const struct flow *flow, const struct opening *opening, con
     if (now.kind != ROUTE_OPAQUE && now.kind != ROUTE_TLS)
         return false;
     if (!name)
-        return verdict_allows(judge_address(flow));
+        return verdict_allows(flow_judge_address(flow));
     return name == now.name || treatment(name, flow->port).access == HUTCH_ACCESS_OPAQUE;
 }
 

@@ -82,6 +82,12 @@ static inline bool verdict_allows(struct verdict verdict)
     return verdict.access != HUTCH_ACCESS_DENIED;
 }
 
+/* As opposed to merely not allowing. */
+static inline bool verdict_forbids(struct verdict verdict)
+{
+    return !verdict_allows(verdict) && verdict.rule && verdict.rule->deny;
+}
+
 static inline const char *verdict_rule(struct verdict verdict)
 {
     return verdict.rule ? verdict.rule->text : NULL;

@@ -12,18 +12,6 @@ static struct verdict denial(const char *reason)
     return (struct verdict){.access = HUTCH_ACCESS_DENIED, .reason = reason};
 }
 
-static bool is_forbidden(struct verdict verdict)
-{
-    return !verdict_allows(verdict) && verdict.rule && verdict.rule->deny;
-}
-
-static struct verdict judge_flow_address(const struct flow *flow)
-{
-    struct address address = address_from_ipv4(flow->address);
-
-    return policy_address(gate.policy, &address, flow->port, false);
-}
-
 /* A server may pass a request on to the address in its Host, so that one must not be denied. */
 static struct verdict judge_literal(const struct exchange *exchange, struct verdict of_flow)
 {
@@ -33,7 +21,7 @@ static struct verdict judge_literal(const struct exchange *exchange, struct verd
     if (!address_parse(exchange->host, &address))
         return of_flow;
     verdict = policy_address(gate.policy, &address, exchange->session->flow->port, false);
-    return is_forbidden(verdict) ? verdict : of_flow;
+    return verdict_forbids(verdict) ? verdict : of_flow;
 }
 
 static struct verdict judge(const struct exchange *exchange, bool *by_address)
@@ -47,18 +35,18 @@ static struct verdict judge(const struct exchange *exchange, bool *by_address)
         .port = session->flow->port,
         .target = head_text(head, head->target),
     };
-    struct verdict of_flow = judge_flow_address(session->flow), verdict;
+    struct verdict of_flow = flow_judge_address(session->flow), verdict;
 
     *by_address = !exchange->host_is_name;
     if (session->sni && !text_equal(exchange->host, session->sni))
         return denial("the TLS connection was opened for another host");
-    if (is_forbidden(of_flow))
+    if (verdict_forbids(of_flow))
         return of_flow;
     if (!exchange->host_is_name)
         return judge_literal(exchange, of_flow);
 
     verdict = policy_request(gate.policy, &request);
-    if (is_forbidden(verdict))
+    if (verdict_forbids(verdict))
         return verdict;
     if (verdict_allows(verdict) && flow_has_name(session->flow, exchange->host))
         return verdict;
@@ -198,11 +186,11 @@ bool vet_response(struct exchange *exchange, struct head *head)
 
 bool vet_server(const struct session *session, const char *name)
 {
-    struct verdict of_flow = judge_flow_address(session->flow);
+    struct verdict of_flow = flow_judge_address(session->flow);
 
     if (!name)
         return verdict_allows(of_flow);
-    return !is_forbidden(of_flow) &&
+    return !verdict_forbids(of_flow) &&
            verdict_allows(policy_connect(gate.policy, name, session->flow->port));
 }
 
