@@ -10,6 +10,9 @@
 #define TRY_TIMEOUT_MS 4000
 #define LAST_TRY_TIMEOUT_MS 15000
 
+/* A guest's own probes and pings end at its gate, and a NAT forgets a flow within minutes. */
+#define KEEPALIVE_S 60
+
 static void try_next(struct dial *dial);
 
 static struct egress *owner(const struct dial *dial)
@@ -63,6 +66,7 @@ static int open_socket(struct dial *dial, const struct address *address, uint16_
     if (!dial->udp) {
         setsockopt(dial->fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
         setsockopt(dial->fd, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+        setsockopt(dial->fd, IPPROTO_TCP, TCP_KEEPIDLE, &(int){KEEPALIVE_S}, sizeof(int));
     }
     return 0;
 }

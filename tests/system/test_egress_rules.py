@@ -1,6 +1,8 @@
 """Each form of rule, and changing the rules of a sandbox that is using them."""
 
+import re
 import socket
+import subprocess
 from contextlib import suppress
 
 import pytest
@@ -75,6 +77,16 @@ def test_a_tls_rule_shows_the_servers_own_certificate_unless_another_rule_inspec
 
     guest.allow(f"tls://{ALLOWED}", ALLOWED)
     assert guest.https(ALLOWED).issuer() != TEST_HOSTS_CA
+
+
+def test_a_quiet_connection_is_kept_alive_on_the_guests_behalf(guest, internet):
+    server = internet.listen(22)
+    guest.allow(f"tcp://{BARE_NAME}:22")
+    connection = guest.connect(BARE_NAME, 22)
+    internet.accept(server).sendall(b"x")
+    assert connection.recv(1) == b"x"
+    command = [*internet.home.wrapper, "ss", "-Htno", "state", "established", "dport = :22"]
+    assert re.search(r"keepalive,(1min|[\d.]+m?s)", subprocess.check_output(command, text=True))
 
 
 def test_under_a_tcp_rule_the_server_may_speak_first_and_either_side_finish_first(guest, internet):
