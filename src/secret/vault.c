@@ -171,10 +171,6 @@ static int check_set(const struct vault *vault, const char *tenant, const struct
 {
     size_t count = 0;
 
-    /* The label of a locked one has not been verified. */
-    if (!params->binding && (!old || old->locked))
-        return refuse(err, "secret '%s' is %s, so it needs a host to be bound to", params->name,
-                      old ? "locked" : "new");
     if (params->expires_ms && params->expires_ms <= clock_unix_ms())
         return refuse(err, "the time at which it expires has already passed");
     list_each (secret, &vault->secrets, struct secret, node)
@@ -183,6 +179,20 @@ static int check_set(const struct vault *vault, const char *tenant, const struct
         return error_set(err, HUTCH_ERR_NO_SPACE, "there are already %d secrets; delete one",
                          SECRETS_PER_TENANT_MAX);
     return check_value(params->value, err);
+}
+
+static struct hutch_binding *choose_binding(const struct secret *old,
+                                            const struct hutch_secret_set_params *params,
+                                            struct error *err)
+{
+    if (params->binding)
+        return binding_canonical(params->binding, err);
+    /* The label of a locked one has not been verified. */
+    if (old && !old->locked)
+        return rpc_value_copy(&rpc_type_binding, old->label->binding);
+    (void)refuse(err, "secret '%s' is %s, so it needs a host to be bound to", params->name,
+                 old ? "locked" : "new");
+    return NULL;
 }
 
 static const struct seal_key *key_of(const struct vault *vault, const struct secret *secret)
@@ -218,13 +228,13 @@ const struct secret *vault_set(struct vault *vault, struct actor actor,
     struct secret *secret;
 
     if (check_set(vault, actor.tenant, old, params, err) < 0 ||
-        (params->binding && !(binding = binding_canonical(params->binding, err))))
+        !(binding = choose_binding(old, params, err)))
         return NULL;
     secret = secret_new(vault,
                         &(struct stored_secret_label){
                             .tenant = actor.tenant,
                             .name = params->name,
-                            .binding = params->binding ? binding : old->label->binding,
+                            .binding = binding,
                             .updated_ms = clock_unix_ms(),
                             .expires_ms = params->expires_ms,
                         },
