@@ -131,16 +131,17 @@ static const char *feed_frames(struct mask_body *body, const struct needles *nee
 const char *mask_body_feed(struct mask_body *body, const struct needles *needles, const void *data,
                            size_t size, struct buf *out)
 {
-    if (body->framing != MASK_UNFRAMED)
-        return feed_frames(body, needles, data, size, out);
-    mask_feed(&body->message, needles, data, size, out);
-    return NULL;
+    if (body->framing == MASK_UNFRAMED)
+        mask_feed(&body->message, needles, data, size, out);
+    else if (!body->fault)
+        body->fault = feed_frames(body, needles, data, size, out);
+    return body->fault;
 }
 
 const char *mask_body_end(struct mask_body *body, const struct needles *needles, struct buf *out)
 {
     if (body->head_size > 0 || body->turns.size > 0)
-        return "it ends in the middle of a message";
+        return body->fault ?: "it ends in the middle of a message";
     mask_flush(&body->message, needles, out);
     return NULL;
 }

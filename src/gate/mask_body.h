@@ -26,6 +26,7 @@ struct mask_body {
     size_t head_size;
     uint64_t frame_left;
     bool is_control, is_final;
+    const char *fault;
 
     /* While part of a message is held back, what came after it waits here, in two queues. */
     struct buf masked, between;

@@ -169,6 +169,8 @@ static void assert_fault(enum mask_framing framing, const char *in, size_t size,
 
     require(fault);
     assert_contains(fault, words);
+    if (body.fault)
+        assert_ptr_equal(mask_body_feed(&body, &needles, LITERAL(VALUE), &out), fault);
     mask_body_fini(&body);
 }
 
