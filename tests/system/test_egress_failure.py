@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import struct
+from contextlib import suppress
 from pathlib import Path
 
 from harness import dns
@@ -92,10 +93,11 @@ def test_without_a_daemon_nothing_passes_and_the_next_keeps_rules_and_pins(
 def freeze_maps(daemon):
     """From now on the kernel refuses every change that the daemon makes to them."""
     for fd in Path(f"/proc/{daemon.process.pid}/fd").iterdir():
-        if str(fd.readlink()) == "anon_inode:bpf-map":
-            copy = take_fd(daemon.process.pid, int(fd.name))
-            libc.syscall(BPF, BPF_MAP_FREEZE, struct.pack("I", copy), ctypes.c_uint(4))
-            os.close(copy)
+        with suppress(FileNotFoundError):
+            if str(fd.readlink()) == "anon_inode:bpf-map":
+                copy = take_fd(daemon.process.pid, int(fd.name))
+                libc.syscall(BPF, BPF_MAP_FREEZE, struct.pack("I", copy), ctypes.c_uint(4))
+                os.close(copy)
 
 
 def test_a_map_that_cannot_be_changed_stops_the_traffic(new_online_daemon, internet):

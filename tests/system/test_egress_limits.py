@@ -8,7 +8,7 @@ import pytest
 from harness import dns, site
 from harness.daemon import Daemon
 from harness.env import wait_until
-from harness.guest import GATEWAY, Guest
+from harness.guest import GATEWAY, Guest, request
 from harness.site import BARE, MANY
 
 ALLOWED = "allowed.example.com"
@@ -68,27 +68,27 @@ def test_pins(guest, neighbour):
 
 
 def test_bandwidth(guest, neighbour):
-    size_mib = 3
-    guest.allow(ALLOWED)
+    size_mib, more = 4, request(ALLOWED, "/files/big")
+    guest.allow(f"tcp://{ALLOWED}:80")
     neighbour.allow(ALLOWED)
+    download = guest.connect(ALLOWED, 80)
     began = time.monotonic()
-    urls = [f"http://{ALLOWED}/files/big"] * size_mib
-    download = guest.send("process.run", argv=["sh", "-c", 'curl -s "$@" | wc -c', "-", *urls])
-    assert neighbour.connect(ALLOWED, 80).get(ALLOWED).status == 200
-    assert int(guest.client.wait(download)["stdout"]) == size_mib * len(site.BIG)
+    download.sendall(more * size_mib + request(ALLOWED, headers=["Connection: close"]))
+    assert guest.ask("drain", download.number) > size_mib << 20
     # A slow machine can only make this more true.
     assert time.monotonic() - began > (size_mib - 1) / MIB_PER_S
+    assert neighbour.connect(ALLOWED, 80).get(ALLOWED).status == 200
 
 
 def test_lookups(guest, neighbour, internet):
     guest.allow(ALLOWED)
     neighbour.allow("other.example.com")
     asker = guest.connect(GATEWAY, 53, socket.SOCK_DGRAM)
-    codes, began = [], time.monotonic()
+    codes, began, at_once = [], time.monotonic(), 2 * BURST_S * LOOKUPS_PER_S
 
     def limited():
-        asker.repeat(20, "send", dns.query(ALLOWED))
-        codes.extend(dns.Answer.parse(asker.recv(512)).code for _ in range(20))
+        asker.repeat(at_once, "send", dns.query(ALLOWED))
+        codes.extend(dns.Answer.parse(asker.recv(512)).code for _ in range(at_once))
         return dns.SERVFAIL in codes
 
     wait_until(limited, "a lookup to be refused")

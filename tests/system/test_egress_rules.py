@@ -181,12 +181,6 @@ def test_check_gives_the_verdict_of_the_rules_in_force_and_sends_nothing(guest, 
     assert internet.lookups() == internet.arrivals() == []
 
 
-def has_ended(peer):
-    """Without waiting for it."""
-    state = peer.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)
-    return state != b"\1"
-
-
 @pytest.mark.parametrize(
     "rule", [BARE_NAME, f"tls://{BARE_NAME}", f"tcp://{BARE_NAME}:443", BARE, "public"]
 )
@@ -205,13 +199,14 @@ def test_what_lost_its_rule_is_gone_when_the_call_returns_and_the_rest_is_kept(
         lost.sendall(client_hello(BARE_NAME))
     peer = internet.accept(server, tls=rule == BARE_NAME)
     assert peer.recv(4096)
-    assert not has_ended(peer)
+    assert internet.connected() == {BARE, SHARED}
 
     traffic = guest.allow(ALLOWED)["traffic"]
-    assert has_ended(peer)
+    assert internet.connected() == {SHARED}
     assert (traffic["pins"], traffic["flows"]) == (1, 1)
     assert guest.is_refused(BARE, 443)
     read_to_end(lost)
+    read_to_end(peer)
     assert kept.get(ALLOWED).status == 200
     assert len(internet.arrivals()) == 2
     guest.event("net.flow", address=BARE, end="revoked")

@@ -84,6 +84,7 @@ def test_no_way_of_writing_a_request_names_another_host(guest, internet):
     length, chunked = f"Content-Length: {len(hidden) + 5}", "Transfer-Encoding: chunked"
     attempts = [
         request(ALLOWED, f"https://{FORBIDDEN}/"),
+        request(FORBIDDEN, f"https://{FORBIDDEN}/"),
         request(FORBIDDEN, f"https://{ALLOWED}@{FORBIDDEN}/"),
         request(ALLOWED, f"{FORBIDDEN}:443", "CONNECT"),
         request(ALLOWED, f"{ALLOWED}:443", "CONNECT"),

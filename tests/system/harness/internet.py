@@ -181,6 +181,12 @@ class Internet:
         assert not dropped, "the witness has missed packets"
         return [seen for seen in self.seen if seen and seen[1:] != (site.RESOLVER, 53)]
 
+    def connected(self):
+        """The addresses to which the daemons' kernel has a TCP connection now."""
+        command = [*self.home.wrapper, "ss", "-Htn", "state", "established"]
+        rows = subprocess.check_output(command, text=True).splitlines()
+        return {row.split()[-1].rpartition(":")[0] for row in rows}
+
     def lie(self, name, answers, additional=()):
         """From now on, this is the reply to a question for `name`, which is below site.LIAR."""
         (self.folder / "lies" / name).write_bytes(dns.reply(name, answers, additional))

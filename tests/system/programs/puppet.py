@@ -48,6 +48,10 @@ def repeat(times, number, method, *args):
         call(number, method, *args)
 
 
+def drain(number):
+    return sum(map(len, iter(lambda: sockets[number].recv(1 << 18), b"")))
+
+
 def close_all():
     while sockets:
         sockets.pop().close()
