@@ -163,7 +163,7 @@ class Daemon:
         return {int(pid) for path in lists for pid in path.read_text().split()}
 
     def helpers(self):
-        """The processes that it keeps for itself: hutch-gate, as the nursery, and hutch-resolver."""
+        """The processes that it keeps for itself: the nursery and the resolver."""
         found = {}
         for pid in self.children():
             with suppress(FileNotFoundError, ProcessLookupError):
