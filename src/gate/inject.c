@@ -69,7 +69,7 @@ bool inject_header(const char *text, struct swap swap, struct buf *out)
     return true;
 }
 
-static void percent_encode(const char *text, struct buf *out)
+void inject_percent_encode(const char *text, struct buf *out)
 {
     for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
         if (isalnum(*at) || strchr("-._~", *at))
@@ -94,7 +94,7 @@ bool inject_query(const char *target, const char *parameter, struct swap swap, s
         if (!found)
             continue;
         buf_append(out, target, (size_t)(found - target));
-        percent_encode(swap.value, out);
+        inject_percent_encode(swap.value, out);
         buf_printf(out, "%s", found + strlen(swap.placeholder));
         return true;
     }

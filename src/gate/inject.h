@@ -22,5 +22,8 @@ bool inject_header(const char *text, struct swap swap, struct buf *out);
 /* The value is percent-encoded. */
 bool inject_query(const char *target, const char *parameter, struct swap swap, struct buf *out);
 
+/* A value as inject_query() writes it. */
+void inject_percent_encode(const char *text, struct buf *out);
+
 /* The base64 of Basic credentials; or NULL, if the header's value is something else. */
 const char *inject_find_basic(const char *text);

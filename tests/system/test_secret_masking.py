@@ -47,6 +47,16 @@ def test_every_part_of_any_reply_from_a_bound_host_is_masked(guest, keeper, orig
     assert got.count(stars(value)) == 4 and value[:9] not in got and value[:2] in got
 
 
+def test_it_is_masked_in_a_url_that_comes_back_inside_another(guest, keeper, origin):
+    guest.allow(HOST)
+    value = keeper.set("K", HOST, in_query=["key"])
+    connection = guest.https(HOST)
+    twice = quote(quote(value, ""), "").encode()
+    answer = reply(b"", b"302 Found", [b"Location: /login?next=%2F%3Fkey%3D" + twice])
+    _, response = origin.exchange(connection, request(HOST, f"/?key={keeper.grant('K')}"), answer)
+    assert response.headers["Location"].endswith("%3D" + "*" * len(twice))
+
+
 def test_it_is_masked_between_two_http2_connections(guest, keeper):
     guest.allow(ALLOWED)
     value = keeper.set("K", ALLOWED, header="X-Key: <{}>")
@@ -108,19 +118,35 @@ def test_a_stream_is_masked_with_the_value_it_began_with_and_the_present_one(gue
     assert stars(old) in passes(old)
 
 
-def test_a_websocket_is_masked_message_by_message(guest, keeper, origin):
-    def frame(first, payload):
-        return bytes([first, len(payload)]) + payload
+def frame(first, payload):
+    return bytes([first, len(payload)]) + payload
 
-    guest.allow(HOST)
-    value = keeper.set("K", HOST, header=BEARER)
-    keeper.grant("K")
+
+def open_websocket(guest, origin):
     connection = guest.https(HOST)
     connection.sendall(request(HOST, headers=UPGRADE))
     source, seen = origin.receive()
-    assert value in seen
     source.sendall("\r\n".join(["HTTP/1.1 101 Yes", *UPGRADE, "", ""]).encode())
     read_until(connection, b"\r\n\r\n")
+    return connection, source, seen
+
+
+def test_a_websocket_that_is_older_than_the_grant_does_not_stall(guest, keeper, origin):
+    guest.allow(HOST)
+    connection, source, _ = open_websocket(guest, origin)
+    value = keeper.set("K", HOST)
+    keeper.grant("K")
+    source.sendall(frame(0x81, value + b" 100%"))
+    masked = frame(0x81, stars(value) + b" 100%")
+    assert read_exactly(connection, len(masked)) == masked
+
+
+def test_a_websocket_is_masked_message_by_message(guest, keeper, origin):
+    guest.allow(HOST)
+    value = keeper.set("K", HOST, header=BEARER)
+    keeper.grant("K")
+    connection, source, seen = open_websocket(guest, origin)
+    assert value in seen
 
     source.sendall(frame(0x81, value[:9]))
     assert read_exactly(connection, 11) == frame(0x81, value[:9])

@@ -72,12 +72,17 @@ static void replace_in_header(struct loading *loading, struct key *key, const ch
 static void replace_in_query(struct loading *loading, struct key *key, const char *name)
 {
     struct head *head = loading->head;
-    auto_buf struct buf target = {.wipes = true};
+    auto_buf struct buf target = {.wipes = true}, encoded = {.wipes = true};
 
-    if (inject_query(head_text(head, head->target), name, swap_of(key), &target)) {
-        head->target = head_store(head, target.data, target.size);
-        note(loading, key, "");
-    }
+    if (!inject_query(head_text(head, head->target), name, swap_of(key), &target))
+        return;
+    head->target = head_store(head, target.data, target.size);
+    note(loading, key, "");
+
+    /* A redirect to a login page encodes the whole target once more. */
+    inject_percent_encode(key_value(key), &encoded);
+    if (encoded.size > 0)
+        needles_add_value(loading->needles, buf_text(&encoded));
 }
 
 static void replace_placeholders(struct loading *loading, struct key *key)

@@ -12,7 +12,7 @@ struct cargo {
 };
 
 /*
- * Rewrites the head of `request`, and adds the Basic credentials that it makes to `needles`. A key
+ * Rewrites the head of `request`, and adds the encoded forms that it makes to `needles`. A key
  * that has a fault is counted too, so the head must not be sent until that has been ruled out. The
  * head's text only grows: its old spans stay good.
  */

@@ -17,6 +17,7 @@ struct secrecy {
     struct needles needles;
     size_t lasting; /* how many of those date from the request; the rest follow the keyring */
     struct mask_body body;
+    bool settled; /* `body` has followed the response from its head on */
 };
 
 static struct secrecy *secrecy_of(struct exchange *exchange)
@@ -170,21 +171,33 @@ static bool is_grpc(const char *type)
     return false;
 }
 
+static bool is_encoded(const struct head *head)
+{
+    return has_field(head, "Content-Encoding", is_encoding) ||
+           has_field(head, "Sec-WebSocket-Extensions", is_encoding);
+}
+
+static enum mask_framing framing_of(const struct head *head)
+{
+    if (head->status == 101)
+        return MASK_WEBSOCKET;
+    if (head->status == 200 && !is_encoded(head) && has_field(head, "Content-Type", is_grpc))
+        return MASK_GRPC;
+    return MASK_UNFRAMED;
+}
+
 static bool settle_body(struct exchange *exchange, const struct head *head)
 {
     struct secrecy *secrecy = exchange->secrecy;
-    bool encoded = has_field(head, "Content-Encoding", is_encoding) ||
-                   has_field(head, "Sec-WebSocket-Extensions", is_encoding);
+    bool encoded = is_encoded(head);
 
+    secrecy->settled = true;
     if (head->status == 204 || head->status == 304 || exchange_method_is(exchange, "HEAD"))
         return true;
     if (secrecy->carried && (encoded || head->status == 206))
         return refuse_reply(exchange, encoded ? "it is compressed" : "it is partial");
     secrecy->body.may_compress = !secrecy->carried;
-    if (head->status == 101)
-        secrecy->body.framing = MASK_WEBSOCKET;
-    else if (head->status == 200 && !encoded && has_field(head, "Content-Type", is_grpc))
-        secrecy->body.framing = MASK_GRPC;
+    secrecy->body.framing = framing_of(head);
     return true;
 }
 
@@ -231,6 +244,9 @@ bool secrets_mask_body(struct exchange *exchange)
     response->body.size = response->ready;
     fault =
         mask_body_feed(&secrecy->body, &secrecy->needles, fresh.data, fresh.size, &response->body);
+    /* The secret came in mid-stream. Any read may end a message, so nothing can be held back. */
+    if (!secrecy->settled && framing_of(&response->head) != MASK_UNFRAMED)
+        mask_flush(&secrecy->body.message, &secrecy->needles, &response->body);
     if (!fault && response->ended)
         fault = mask_body_end(&secrecy->body, &secrecy->needles, &response->body);
     return !fault || refuse_reply(exchange, fault);
