@@ -38,6 +38,7 @@ struct change {
 
 struct batch {
     struct list changes, waiters;
+    bool durable;
 };
 
 struct store {
@@ -77,7 +78,10 @@ static int apply(struct store *store, const struct change *change, struct error 
 static int commit(struct job *job, struct error *err)
 {
     struct store *store = container_of(job, struct store, job);
-    int result = sql_execute(store->db, "BEGIN", err);
+    int result = sql_execute(store->db,
+                             store->committing->durable ? "PRAGMA synchronous = FULL; BEGIN"
+                                                        : "PRAGMA synchronous = NORMAL; BEGIN",
+                             err);
 
     list_each (change, &store->committing->changes, struct change, node) {
         result = result ?: apply(store, change, err);
@@ -88,6 +92,7 @@ static int commit(struct job *job, struct error *err)
         free(change);
     }
     list_init(&store->committing->changes);
+    store->committing->durable = false;
     return sql_conclude(store->db, result, err);
 }
 
@@ -128,6 +133,7 @@ static struct change *queue(struct store *store, enum store_table table, const c
     change->table = table;
     change->key = mem_strdup(key);
     list_append(&store->open->changes, &change->node);
+    store->open->durable |= table == STORE_SECRETS;
     ev_feed_event(store->loop, &store->kick, EV_CUSTOM);
     return change;
 }
@@ -177,8 +183,7 @@ int store_load(struct store *store, enum store_table table, void (*adopt)(void *
 
 static int connect_db(struct store *store, const char *path, struct error *err)
 {
-    if (sql_open(&store->db, path, migrations, ARRAY_SIZE(migrations), err) < 0 ||
-        sql_execute(store->db, "PRAGMA synchronous = NORMAL", err) < 0)
+    if (sql_open(&store->db, path, migrations, ARRAY_SIZE(migrations), err) < 0)
         return -1;
     for (size_t i = 0; i < ARRAY_SIZE(tables); i++) {
         if (prepare(store,

@@ -3,7 +3,8 @@
  *
  * The loop keeps what it needs in memory and reads the database only at start-up. Changes are
  * applied in order, and those that pile up share a transaction. A commit survives the daemon's
- * death at once, and the host's from the next checkpoint.
+ * death at once, and the host's from the next checkpoint. One that changes a secret survives both
+ * at once, or a power cut would bring back a value that was revoked.
  */
 #pragma once
 
