@@ -51,9 +51,9 @@ static void insert(struct vault *vault, struct secret *secret)
     list_append(before, &secret->node);
 }
 
-static char *row_key(const struct secret *secret)
+static char *row_key(const char *tenant, const char *name)
 {
-    return mem_printf("%s/%s", secret->label->tenant, secret->label->name);
+    return mem_printf("%s/%s", tenant, name);
 }
 
 void vault_init(struct vault *vault)
@@ -242,7 +242,7 @@ const struct secret *vault_set(struct vault *vault, struct actor actor,
     insert(vault, secret);
 
     /* An earlier value on disk would come back at the next start. */
-    key = row_key(secret);
+    key = row_key(actor.tenant, params->name);
     if (memory_only)
         store_delete(vault->store, STORE_SECRETS, key);
     else
@@ -253,12 +253,12 @@ const struct secret *vault_set(struct vault *vault, struct actor actor,
 int vault_delete(struct vault *vault, const char *tenant, const char *name, struct error *err)
 {
     struct secret *secret = find(vault, tenant, name);
-    auto_free char *key = NULL;
+    auto_free char *key = row_key(tenant, name);
 
+    /* In any case: a deletion that the disk refused has left a row, and this may be its retry. */
+    store_delete(vault->store, STORE_SECRETS, key);
     if (!secret)
         return error_set(err, HUTCH_ERR_NOT_FOUND, "there is no secret '%s'", name);
-    key = row_key(secret);
-    store_delete(vault->store, STORE_SECRETS, key);
     secret_free(secret);
     return 0;
 }

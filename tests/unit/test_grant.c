@@ -73,6 +73,19 @@ static void tenants_do_not_share_names(void **state)
     assert_value("b", "second");
 }
 
+static void a_deletion_that_the_disk_refused_can_be_tried_again(void **state)
+{
+    auto_value struct stored_secret_row *row =
+        rpc_value_copy(&rpc_type_secret_row, set("a", "first", "example.com")->row);
+
+    assert_ok(vault_delete(&vault, "a", "K", &failure));
+    store_put(store, STORE_SECRETS, "a/K", (struct actor){"a", "me"}, row);
+    assert_refused(vault_delete(&vault, "a", "K", &failure), HUTCH_ERR_NOT_FOUND, "no secret 'K'");
+    close_vault();
+    open_vault();
+    assert_null(vault_find(&vault, "a", "K"));
+}
+
 static void a_sealed_value_opens_only_unchanged_and_with_its_own_label(void **state)
 {
     const struct stored_secret_row *row = set("a", "first", "example.com")->row;
@@ -150,6 +163,7 @@ int grant_tests(void)
 {
     const struct CMUnitTest tests[] = {
         vault_test(tenants_do_not_share_names),
+        vault_test(a_deletion_that_the_disk_refused_can_be_tried_again),
         vault_test(a_sealed_value_opens_only_unchanged_and_with_its_own_label),
         vault_test(a_grant_is_usable_where_a_bound_host_is_inspected),
         cmocka_unit_test(binding_changes_public_for_that_host_and_port_alone),
