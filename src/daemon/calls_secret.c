@@ -98,7 +98,7 @@ static void report_set(struct host *host, struct actor actor, const struct hutch
     auto_buf struct buf bound = {0};
 
     for (size_t i = 0; i < rules->count; i++)
-        buf_printf(&bound, "%s%s", i ? "\n" : "", rules->items[i]);
+        buf_printf(&bound, "%s%s", i ? " | " : "", rules->items[i]);
     events_emit(&host->events, "secret.set", actor, NULL, "secret", secret->name, "rules",
                 buf_text(&bound), "storage", secret->memory_only ? "memory" : "disk", "expires_ms",
                 secret->expires_ms ? log_number(secret->expires_ms) : NULL);

@@ -1,5 +1,6 @@
 """Where a secret goes, and when it stops going there. The server's own view is the judge."""
 
+import os
 from unittest.mock import patch
 from urllib.parse import quote
 
@@ -170,6 +171,21 @@ def test_under_public_only_a_bound_host_is_inspected(guest, keeper, origin):
     opaque("forbidden.example.com")  # It has the same address.
     keeper.grant()
     opaque(ALLOWED)
+
+
+def test_each_change_is_an_event_with_its_caller(guest, keeper):
+    after = guest.client.call("event.read", after=2**62)["next"]
+    keeper.set("K", HOST, OTHER, memory_only=True)
+    keeper.grant("K", "L:TOKEN")
+    guest.client.call("secret.delete", name="K")
+    events = guest.client.call("event.read", after=after, kinds=["secret", "grant"])["events"]
+    rules = f"https://{HOST}/ | https://{OTHER}/"
+    assert [(event["kind"], event["details"]) for event in events] == [
+        ("secret.set", {"secret": "K", "rules": rules, "storage": "memory"}),
+        ("grant.changed", {"secrets": "K:K | L:TOKEN"}),
+        ("secret.deleted", {"secret": "K"}),
+    ]
+    assert {event["caller"] for event in events} == {f"uid:{os.getuid()}"}
 
 
 def test_a_flood_of_uses_is_counted(guest, keeper):
