@@ -77,6 +77,32 @@ int egress_host_init(struct egress_host *host, const struct network_settings *se
     return helper_init(&host->resolver, engine, resolver, err);
 }
 
+struct greeting_wait {
+    int result; /* 1 until it is known */
+    struct error *err;
+};
+
+static void on_greeted(void *arg, const struct error *err, const void *result)
+{
+    struct greeting_wait *wait = arg;
+
+    wait->result =
+        err ? error_set(wait->err, err->code, "%s; its reason is above", err->message) : 0;
+}
+
+int egress_host_await(struct egress_host *host, struct error *err)
+{
+    struct channel *nursery = helper_channel(&host->nursery, err);
+    struct greeting_wait wait = {1, err};
+
+    if (!nursery || rpc_request(&nursery->peer, &rpc_method_nursery_ping, NULL, on_greeted, &wait,
+                                NULL, err) < 0)
+        return -1;
+    for (ev_invoke_pending(host->engine->loop); wait.result > 0;)
+        ev_run(host->engine->loop, EVRUN_ONCE);
+    return wait.result;
+}
+
 void egress_host_fini(struct egress_host *host)
 {
     if (!host->settings)

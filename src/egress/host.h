@@ -34,6 +34,9 @@ int egress_host_init(struct egress_host *host, const struct network_settings *se
                      const struct engine *engine, struct events *events, const char *state_dir,
                      uid_t resolver_uid, struct error *err);
 
+/* Runs the loop until gates can be started without delay, or never will be. */
+int egress_host_await(struct egress_host *host, struct error *err);
+
 /* After the workers have gone. */
 void egress_host_fini(struct egress_host *host);
 

@@ -91,6 +91,11 @@ static int spawn(const struct inner_nursery_spawn_params *params, const int fds[
     return pidfd;
 }
 
+void on_nursery_ping(struct rpc_call *call, const struct hutch_empty *params)
+{
+    rpc_reply(call, NULL);
+}
+
 void on_nursery_spawn(struct rpc_call *call, const struct inner_nursery_spawn_params *params)
 {
     int fds[GATE_FDS], pidfd;
@@ -119,7 +124,7 @@ static int run(const char *extra_roots, struct error *err)
 {
     struct ev_loop *loop;
 
-    if (fcntl(NURSERY_CHANNEL_FD, F_SETFL, O_NONBLOCK) < 0)
+    if (fcntl(CHANNEL_HELPER_FD, F_SETFL, O_NONBLOCK) < 0)
         return error_set(err, HUTCH_ERR_INVALID_ARGUMENT, "hutch-gate is for hutchd to start");
     signal(SIGPIPE, SIG_IGN);
     mallopt(M_MMAP_THRESHOLD, HEAP_SLACK);
@@ -132,7 +137,7 @@ static int run(const char *extra_roots, struct error *err)
     if (!loop)
         return error_sys(err, "cannot make an event loop");
 
-    channel_open(&daemon_channel, loop, NURSERY_CHANNEL_FD, &nursery_service);
+    channel_open(&daemon_channel, loop, CHANNEL_HELPER_FD, &nursery_service);
     daemon_channel.on_lost = on_daemon_lost;
     daemon_channel.takes_fds = true;
     ev_run(loop, 0);

@@ -10,7 +10,5 @@
  */
 #pragma once
 
-#define NURSERY_CHANNEL_FD 3
-
 /* What comes with `nursery.spawn`, in this order. net/slot.h describes the last three. */
 enum { GATE_CHANNEL, GATE_TCP, GATE_UDP, GATE_RAW, GATE_FDS };

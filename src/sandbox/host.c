@@ -82,8 +82,8 @@ static int open_parts(struct host *host, struct error *err)
     /* Recovery comes first, so that nobody is given the user id of a VMM that has survived. */
     if (postmortems_load(&host->postmortems, err) < 0 || recover(host, err) < 0 ||
         open_egress(host, err) < 0 || probe_backend(host, err) < 0 ||
-        capacity_start(&host->capacity, err) < 0 || templates_load(&host->templates, err) < 0 ||
-        pools_load(&host->pools, err) < 0)
+        egress_host_await(&host->egress, err) < 0 || capacity_start(&host->capacity, err) < 0 ||
+        templates_load(&host->templates, err) < 0 || pools_load(&host->pools, err) < 0)
         return -1;
     recover_resume(host);
     return 0;
