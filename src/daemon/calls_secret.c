@@ -94,13 +94,11 @@ static void spread(struct rpc_call *call, const char *name, const void *result)
 
 static void report_set(struct host *host, struct actor actor, const struct hutch_secret *secret)
 {
-    const struct hutch_strings *rules = &secret->binding->rules;
     auto_buf struct buf bound = {0};
 
-    for (size_t i = 0; i < rules->count; i++)
-        buf_printf(&bound, "%s%s", i ? " | " : "", rules->items[i]);
     events_emit(&host->events, "secret.set", actor, NULL, "secret", secret->name, "rules",
-                buf_text(&bound), "storage", secret->memory_only ? "memory" : "disk", "expires_ms",
+                events_join(&bound, secret->binding->rules), "storage",
+                secret->memory_only ? "memory" : "disk", "expires_ms",
                 secret->expires_ms ? log_number(secret->expires_ms) : NULL);
 }
 

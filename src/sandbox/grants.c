@@ -18,7 +18,8 @@ void grants_announce(const struct sandbox *sandbox, const char *caller)
     auto_buf struct buf text = {0};
 
     each_grant (grant, sandbox->grants)
-        buf_printf(&text, "%s%s:%s", text.size ? " | " : "", grant->secret, grant->env);
+        buf_printf(&text, "%s%s:%s", text.size ? EVENT_LIST_SEPARATOR : "", grant->secret,
+                   grant->env);
     events_emit(&sandbox->host->events, "grant.changed",
                 ((struct actor){sandbox->info->tenant, caller}), sandbox->info->id, "secrets",
                 buf_text(&text));

@@ -35,10 +35,9 @@ static int open_databases(struct host *host, struct error *err)
 
     host->store = store_open(host->loop, fs_path("%s/hutch.db", settings->state_dir), err);
     if (!host->store ||
-        vault_open(&host->vault, host->store, &settings->secrets, settings->state_dir, err) < 0 ||
-        events_init(&host->events, host->loop, settings->state_dir, &settings->audit, err) < 0)
+        vault_open(&host->vault, host->store, &settings->secrets, settings->state_dir, err) < 0)
         return -1;
-    return events_inherit(&host->events, host->store, err);
+    return events_init(&host->events, host->loop, settings->state_dir, &settings->audit, err);
 }
 
 /* Besides the sandboxes, pools may hold as many machines again until they have given way. */

@@ -106,20 +106,14 @@ void network_record(const struct sandbox *sandbox, struct stored_sandbox_row *ro
     row->pins.count = count;
 }
 
-static char *join(struct buf *text, struct hutch_strings rules)
-{
-    for (size_t i = 0; i < rules.count; i++)
-        buf_printf(text, "%s%s", i ? " | " : "", rules.items[i]);
-    return buf_text(text);
-}
-
 void network_announce(const struct sandbox *sandbox, const char *caller)
 {
     auto_buf struct buf allow = {0}, deny = {0};
 
     events_emit(&sandbox->host->events, "policy.changed",
                 ((struct actor){sandbox->info->tenant, caller}), sandbox->info->id, "allow",
-                join(&allow, sandbox->policy->allow), "deny", join(&deny, sandbox->policy->deny));
+                events_join(&allow, sandbox->policy->allow), "deny",
+                events_join(&deny, sandbox->policy->deny));
 }
 
 int network_set_policy(struct sandbox *sandbox, struct policy *policy, const char *caller,

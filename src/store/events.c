@@ -277,22 +277,11 @@ int events_init(struct events *events, struct ev_loop *loop, const char *state_d
     return file[0] && !(events->trail = trail_open(loop, trail, path, err)) ? -1 : 0;
 }
 
-static void inherit(void *arg, void *value)
+const char *events_join(struct buf *text, struct hutch_strings items)
 {
-    auto_value const struct hutch_event *event = value;
-    struct events *events = arg;
-
-    if (event->seq <= events->last)
-        return;
-    if (event->seq > events->last + 1)
-        events->queued.lost[LANE_RECORDS] = event->seq - 1;
-    events->last = event->seq;
-    rpc_encode(&events->queued.events, &rpc_type_event, event);
-}
-
-int events_inherit(struct events *events, struct store *store, struct error *err)
-{
-    return events->last > 0 ? 0 : store_load(store, STORE_EVENTS, inherit, events, err);
+    for (size_t i = 0; i < items.count; i++)
+        buf_printf(text, "%s%s", i ? EVENT_LIST_SEPARATOR : "", items.items[i]);
+    return buf_text(text);
 }
 
 void events_fini(struct events *events)

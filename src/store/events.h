@@ -14,6 +14,7 @@
 
 #define EVENT_DETAILS_MAX 16
 #define EVENT_TEXT_MAX (8 * KiB) /* of a detail's value; the rest becomes `\...` */
+#define EVENT_LIST_SEPARATOR " | "
 
 struct audit_settings {
     uint32_t history_mib; /* for each lane */
@@ -60,9 +61,6 @@ struct events {
 int events_init(struct events *events, struct ev_loop *loop, const char *state_dir,
                 const struct audit_settings *settings, struct error *err);
 
-/* Before the first event: takes over those that an earlier release kept in the store. Blocks. */
-int events_inherit(struct events *events, struct store *store, struct error *err);
-
 /* Saves what is queued. No reader may be waiting. */
 void events_fini(struct events *events);
 
@@ -74,6 +72,9 @@ void events_fini(struct events *events);
     events_record(events, kind, actor, sandbox, (const char *[]){__VA_ARGS__, NULL})
 uint64_t events_record(struct events *events, const char *kind, struct actor actor,
                        const char *sandbox, const char *const *details);
+
+/* A list as one detail. The result is in `text`. */
+const char *events_join(struct buf *text, struct hutch_strings items);
 
 /* The page takes in every event that has been emitted so far, unless the disk refuses them. */
 void events_read(struct events *events, struct events_reader *reader);

@@ -14,7 +14,6 @@
 /* The nth takes the database from version n to n + 1. Released ones never change. */
 static const char *const migrations[] = {
     "CREATE TABLE sandboxes" COLUMNS "CREATE TABLE postmortems" COLUMNS "CREATE TABLE pools" COLUMNS
-    "CREATE TABLE events" COLUMNS,
     "CREATE TABLE secrets" COLUMNS,
 };
 
@@ -25,7 +24,6 @@ static const struct {
     [STORE_SANDBOXES] = {"sandboxes", &rpc_type_sandbox_row},
     [STORE_POSTMORTEMS] = {"postmortems", &rpc_type_postmortem_row},
     [STORE_POOLS] = {"pools", &rpc_type_pool_set_params},
-    [STORE_EVENTS] = {"events", &rpc_type_event},
     [STORE_SECRETS] = {"secrets", &rpc_type_secret_row},
 };
 

@@ -13,7 +13,7 @@
 
 #include <ev.h>
 
-enum store_table { STORE_SANDBOXES, STORE_POSTMORTEMS, STORE_POOLS, STORE_EVENTS, STORE_SECRETS };
+enum store_table { STORE_SANDBOXES, STORE_POSTMORTEMS, STORE_POOLS, STORE_SECRETS };
 
 /* Who is acting, and whose things they act on. Every call and every row has both. */
 struct actor {

@@ -1,11 +1,8 @@
 """Creating, finding and destroying sandboxes."""
 
 import random
-import sqlite3
 import time
-from contextlib import closing
 
-import msgpack
 import pytest
 
 from harness.env import wait_until
@@ -185,21 +182,6 @@ def test_events_can_be_followed_from_a_cursor(daemon, client):
     )
     assert (event["seq"], page["next"], page["missed"]) == (cursor + 1, cursor + 1, 0)
     assert client.call("event.read", after=page["next"], kinds=["exec"], wait_ms=1)["events"] == []
-
-
-def test_events_that_an_earlier_release_kept_in_the_store_are_taken_over(new_daemon):
-    daemon = new_daemon().start()
-    daemon.stop()
-    event = {"time_ms": 0, "kind": "old", "tenant": "default", "caller": "daemon", "details": {}}
-    with closing(sqlite3.connect(daemon.state / "hutch.db")) as database, database:
-        rows = [(str(seq), msgpack.packb(event | {"seq": seq})) for seq in range(6, 4101)]
-        database.executemany("INSERT INTO events VALUES (?, 'default', 'daemon', ?)", rows)
-
-    client = daemon.start().connect()
-    client.create()
-    page = client.call("event.read", after=2, limit=2)
-    assert ([event["seq"] for event in page["events"]], page["missed"]) == ([6, 7], 3)
-    assert client.call("event.read", after=4100)["events"][0]["kind"] == "sandbox.created"
 
 
 def test_a_cancelled_create_has_freed_its_name_when_it_answers(daemon, client):
