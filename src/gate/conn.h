@@ -23,7 +23,7 @@ void conn_want(struct conn *conn, bool read, bool write);
 
 /*
  * As read(2) and write(2), with EAGAIN. A write that gave EAGAIN must be repeated with the same
- * bytes at its front, though they may have moved. An end of file without TLS's own is ECONNRESET.
+ * bytes at its front, though they may have moved. TLS may end without its close_notify.
  */
 ssize_t conn_read(struct conn *conn, void *data, size_t size);
 ssize_t conn_write(struct conn *conn, const void *data, size_t size);

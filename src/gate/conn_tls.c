@@ -37,6 +37,10 @@ static int bio_write(BIO *bio, const char *data, int size)
 
 static long bio_control(BIO *bio, int command, long number, void *pointer)
 {
+    const struct conn *conn = BIO_get_data(bio);
+
+    if (command == BIO_CTRL_EOF)
+        return conn->saw_fin && conn->write_error != ECONNRESET;
     return command == BIO_CTRL_FLUSH;
 }
 

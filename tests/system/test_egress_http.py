@@ -148,6 +148,18 @@ def test_a_response_that_is_cut_short_does_not_look_whole(guest, internet):
     assert not connection.streams[id].ended
 
 
+def test_a_response_may_end_with_a_bare_close_as_python_s_servers_give(guest, internet):
+    server = internet.listen(443)
+    guest.allow(BARE)
+    connection = guest.https(BARE)
+    connection.sendall(request(BARE))
+    source = internet.accept(server, tls=True)
+    read_until(source, b"\r\n\r\n")
+    source.sendall(b"HTTP/1.0 200 OK\r\n\r\nall of it")
+    source.close()  # with no close_notify
+    assert connection.begin_response().read() == b"all of it"
+
+
 def test_a_server_that_is_down_is_a_502(guest):
     guest.allow(BARE)
     response = guest.https(BARE).get(BARE)
