@@ -4,7 +4,6 @@
 #include "base/privilege.h"
 #include "base/syscalls.h"
 #include "gate/filter.h"
-#include "vmm/cgroup.h"
 
 #include <fcntl.h>
 #include <sched.h>
@@ -48,11 +47,11 @@ int confine_prepare(struct error *err)
 }
 
 /* It needs the host's files, and so comes first. */
-static int leave_files(const char *folder, struct error *err)
+static int leave_files(struct error *err)
 {
     auto_close int null = open("/dev/null", O_RDWR | O_CLOEXEC);
 
-    if (cgroup_join(folder, err) < 0 || fs_tell("/proc/self/oom_score_adj", "1000", err) < 0)
+    if (fs_tell("/proc/self/oom_score_adj", "1000", err) < 0)
         return -1;
     if (dup2(null, STDIN_FILENO) < 0 || dup2(null, STDOUT_FILENO) < 0)
         return error_sys(err, "cannot open /dev/null");
@@ -100,8 +99,8 @@ static int set_limits(uint32_t flows, struct error *err)
 int confine_enter(const struct inner_nursery_spawn_params *params, const int fds[GATE_FDS],
                   struct error *err)
 {
-    if (leave_files(params->folder, err) < 0 || keep_only(fds, err) < 0 ||
-        set_limits(params->flows, err) < 0 || privilege_drop(params->uid, err) < 0)
+    if (leave_files(err) < 0 || keep_only(fds, err) < 0 || set_limits(params->flows, err) < 0 ||
+        privilege_drop(params->uid, err) < 0)
         return -1;
     if (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0)
         return error_sys(err, "cannot hide our memory");

@@ -12,7 +12,7 @@
 /* For the nursery, once: all that gates can share. It leaves the host's network. */
 int confine_prepare(struct error *err);
 
-/* The first stage: cgroups, namespaces, descriptors, limits and user. */
+/* The first stage, once it is in its cgroups: namespaces, descriptors, limits and user. */
 int confine_enter(const struct inner_nursery_spawn_params *params, const int fds[GATE_FDS],
                   struct error *err);
 

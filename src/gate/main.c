@@ -29,6 +29,7 @@
 #include "gate/tls.h"
 #include "nursery/routes.h"
 #include "rpc/channel.h"
+#include "vmm/cgroup.h"
 
 #include <fcntl.h>
 #include <malloc.h>
@@ -67,14 +68,15 @@ static int spawn(const struct inner_nursery_spawn_params *params, const int fds[
                  struct error *err)
 {
     struct child *child;
+    bool joined;
     pid_t pid;
     int pidfd;
 
     if (fds[GATE_FDS - 1] < 0)
         return error_set(err, HUTCH_ERR_INVALID_ARGUMENT, "a gate needs %d descriptors", GATE_FDS);
-    pid = fork();
+    pid = cgroup_fork(params->folder, &joined);
     if (pid == 0)
-        serve_sandbox(params, fds);
+        serve_sandbox(params, fds, joined);
     if (pid < 0)
         return error_sys(err, "cannot fork a gate");
 

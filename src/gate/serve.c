@@ -10,6 +10,7 @@
 #include "gate/routes.h"
 #include "gate/triage.h"
 #include "gate/udp.h"
+#include "vmm/cgroup.h"
 
 #include <fcntl.h>
 #include <sys/socket.h>
@@ -136,12 +137,14 @@ static int start(const struct inner_nursery_spawn_params *params, struct error *
     return leaf_init(err);
 }
 
-void serve_sandbox(const struct inner_nursery_spawn_params *params, const int fds[GATE_FDS])
+void serve_sandbox(const struct inner_nursery_spawn_params *params, const int fds[GATE_FDS],
+                   bool joined)
 {
     struct error err;
 
     signal(SIGCHLD, SIG_DFL);
-    if (confine_enter(params, fds, &err) == 0 && start(params, &err) == 0 &&
+    if ((joined || cgroup_join(params->folder, &err) == 0) &&
+        confine_enter(params, fds, &err) == 0 && start(params, &err) == 0 &&
         confine_seal(&err) == 0)
         ev_run(gate.loop, 0);
     else

@@ -5,4 +5,4 @@
 #include "rpc/schema.h"
 
 _Noreturn void serve_sandbox(const struct inner_nursery_spawn_params *params,
-                             const int fds[GATE_FDS]);
+                             const int fds[GATE_FDS], bool joined);

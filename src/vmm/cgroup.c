@@ -5,10 +5,13 @@
 #include "base/mem.h"
 #include "base/text.h"
 
+#include <fcntl.h>
 #include <linux/magic.h>
+#include <linux/sched.h>
 #include <signal.h>
 #include <sys/pidfd.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/vfs.h>
 
 #define ROOT "/sys/fs/cgroup"
@@ -208,6 +211,20 @@ int cgroup_join(const char *folder, struct error *err)
     if (access(fs_path("%s/0", links), F_OK) < 0)
         return error_sys(err, "cannot find the cgroup of %s", folder);
     return fs_each(links, join_one, links, err);
+}
+
+pid_t cgroup_fork(const char *folder, bool *joined)
+{
+    auto_close int group = open(fs_path("%s/" LINKS "/0", folder), O_PATH | O_CLOEXEC);
+    struct clone_args args = {
+        .flags = CLONE_INTO_CGROUP,
+        .exit_signal = SIGCHLD,
+        .cgroup = (uint64_t)group,
+    };
+    pid_t pid = (pid_t)syscall(SYS_clone3, &args, sizeof args);
+
+    *joined = pid >= 0;
+    return *joined ? pid : fork();
 }
 
 /* By the flags in its `stat`, which come seventh after a name that may hold anything. */

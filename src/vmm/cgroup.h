@@ -49,6 +49,12 @@ int cgroup_create(const struct cgroup_parent *parent, const char *folder, const 
 /* Moves the caller, which must have one thread, into the groups. */
 int cgroup_join(const char *folder, struct error *err);
 
+/*
+ * As fork(), for a caller that has one thread. Under v2 the child is born in the group, which
+ * spares the wait for an RCU grace period that a move has there. Otherwise it has yet to join.
+ */
+pid_t cgroup_fork(const char *folder, bool *joined);
+
 /* Returns a pidfd for the member that runs as `uid`, or -1. */
 int cgroup_open_member(const char *folder, uid_t uid, pid_t *pid, struct error *err);
 
