@@ -10,8 +10,8 @@ struct proxy {
     char *authorization; /* a whole header line, or NULL */
 };
 
-/* `url` is http://[USER:PASSWORD@]HOST[:PORT], or NULL. It looks the host up, and blocks. */
-int proxy_init(struct proxy *proxy, const char *url, struct error *err);
+/* `text` is http://[USER:PASSWORD@]HOST[:PORT], or NULL. It looks the host up, and blocks. */
+int proxy_init(struct proxy *proxy, const char *text, struct error *err);
 void proxy_fini(struct proxy *proxy);
 
 /* Asks for an address, never a name, so that the proxy cannot resolve it to something else. */
