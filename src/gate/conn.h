@@ -23,7 +23,8 @@ void conn_want(struct conn *conn, bool read, bool write);
 
 /*
  * As read(2) and write(2), with EAGAIN. A write that gave EAGAIN must be repeated with the same
- * bytes at its front, though they may have moved. TLS may end without its close_notify.
+ * bytes at its front, though they may have moved. A guest that ends TLS without close_notify has
+ * reset it; a server has only closed it.
  */
 ssize_t conn_read(struct conn *conn, void *data, size_t size);
 ssize_t conn_write(struct conn *conn, const void *data, size_t size);

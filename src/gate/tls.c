@@ -61,8 +61,6 @@ static SSL_CTX *new_context(const SSL_METHOD *method)
     SSL_CTX_set_cipher_list(context, OLDER_SUITES);
     SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET |
                                      SSL_OP_CIPHER_SERVER_PREFERENCE | SSL_OP_PRIORITIZE_CHACHA);
-    /* Many servers close without close_notify. A body that has framing still shows a cut. */
-    SSL_CTX_set_options(context, SSL_OP_IGNORE_UNEXPECTED_EOF);
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_num_tickets(context, 0);
     SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
@@ -181,5 +179,7 @@ int tls_prepare(const char *extra_roots, struct error *err)
     SSL_CTX_set_alpn_select_cb(server_context, on_alpn, NULL);
     client_context = new_context(TLS_client_method());
     SSL_CTX_set_verify(client_context, SSL_VERIFY_PEER, NULL);
+    /* Many servers close without close_notify. A body that has framing still shows a cut. */
+    SSL_CTX_set_options(client_context, SSL_OP_IGNORE_UNEXPECTED_EOF);
     return load_roots(extra_roots, err) ?: rehearse(err);
 }
