@@ -13,13 +13,20 @@ from harness.internet import Internet
 from harness.keeper import Keeper, Origin
 
 
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="also run the tests too slow for CI")
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "only(backend): the test is about that back end alone")
     config.addinivalue_line("markers", "lab: one of the short set that tests/lab/check runs")
+    config.addinivalue_line("markers", "thorough: too slow for CI, and runs only with --thorough")
 
 
 def pytest_collection_modifyitems(config, items):
     def applies(item):
+        if item.get_closest_marker("thorough") and not config.getoption("thorough"):
+            return False
         only = item.get_closest_marker("only")
         return not only or item.callspec.params["backend"].name == only.args[0]
 
