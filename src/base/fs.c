@@ -1,9 +1,11 @@
 #include "base/fs.h"
 
+#include "base/mem.h"
 #include "base/random.h"
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <libgen.h>
 #include <linux/fs.h>
 #include <stdarg.h>
@@ -57,6 +59,19 @@ int fs_write_all(int fd, const void *data, size_t size, struct error *err)
     return 0;
 }
 
+int fs_write_at(int fd, const void *data, size_t size, off_t offset, struct error *err)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t wrote = pwrite(fd, (const char *)data + done, size - done, offset + (off_t)done);
+
+        if (wrote >= 0)
+            done += (size_t)wrote;
+        else if (errno != EINTR)
+            return error_sys(err, "cannot write");
+    }
+    return 0;
+}
+
 int fs_replace(const char *path, const void *data, size_t size, mode_t mode, struct error *err)
 {
     auto_close int fd = -1, folder = -1;
@@ -76,6 +91,15 @@ int fs_replace(const char *path, const void *data, size_t size, mode_t mode, str
     folder = open(dirname(draft), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder < 0 || fsync(folder) < 0)
         return error_sys(err, "cannot save the folder of %s", path);
+    return 0;
+}
+
+int fs_sync(const char *path, struct error *err)
+{
+    auto_close int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+
+    if (fd < 0 || fsync(fd) < 0)
+        return error_sys(err, "cannot save %s", path);
     return 0;
 }
 
@@ -176,6 +200,7 @@ int fs_each_extent(int fd, int (*visit)(void *arg, off_t offset, size_t size, st
 
 struct copy {
     int from, to;
+    off_t size;
 };
 
 static int copy_extent(void *arg, off_t offset, size_t size, struct error *err)
@@ -183,8 +208,8 @@ static int copy_extent(void *arg, off_t offset, size_t size, struct error *err)
     const struct copy *copy = arg;
     char block[64 * KiB];
 
-    if (lseek(copy->to, offset, SEEK_SET) < 0)
-        return error_sys(err, "cannot seek");
+    if (size == 0 || offset + (off_t)size > copy->size)
+        return error_set(err, HUTCH_ERR_INTERNAL, "it changed during the copy");
     while (size > 0) {
         ssize_t got = pread(copy->from, block, MIN(size, sizeof block), offset);
 
@@ -192,7 +217,8 @@ static int copy_extent(void *arg, off_t offset, size_t size, struct error *err)
             return error_sys(err, "cannot read");
         if (got == 0)
             return error_set(err, HUTCH_ERR_INTERNAL, "it shrank during the copy");
-        if (fs_write_all(copy->to, block, (size_t)got, err) < 0)
+        if (!mem_is_zero(block, (size_t)got) &&
+            fs_write_at(copy->to, block, (size_t)got, offset, err) < 0)
             return -1;
         offset += got;
         size -= (size_t)got;
@@ -200,27 +226,46 @@ static int copy_extent(void *arg, off_t offset, size_t size, struct error *err)
     return 0;
 }
 
-int fs_clone(const char *from, const char *to, mode_t mode, struct error *err)
+int fs_clone_within(const char *from, const char *to, mode_t mode, uint64_t limit,
+                    struct error *err)
 {
     auto_close int source = open(from, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     auto_close int target = -1;
     struct stat status;
+    bool cloned;
 
     if (source < 0 || fstat(source, &status) < 0)
         return error_sys(err, "cannot open %s", from);
     if (!S_ISREG(status.st_mode))
         return error_set(err, HUTCH_ERR_INTERNAL, "%s is not a regular file", from);
+    if ((uint64_t)status.st_size > limit)
+        return error_set(err, HUTCH_ERR_TOO_LARGE, "%s is over %" PRIu64 " bytes long", from,
+                         limit);
     target = open(to, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     if (target < 0 || fchmod(target, mode) < 0)
         return error_sys(err, "cannot create %s", to);
-    if (ioctl(target, FICLONE, source) == 0)
-        return 0;
 
+    /* The source may have grown since we looked. */
+    cloned = ioctl(target, FICLONE, source) == 0;
     if (ftruncate(target, status.st_size) < 0)
         return error_sys(err, "cannot size %s", to);
-    if (fs_each_extent(source, copy_extent, &(struct copy){source, target}, err) < 0)
+    if (!cloned && fs_each_extent(source, copy_extent,
+                                  &(struct copy){source, target, status.st_size}, err) < 0)
         return error_wrap(err, "cannot copy %s", from);
     return 0;
+}
+
+int fs_clone(const char *from, const char *to, mode_t mode, struct error *err)
+{
+    return fs_clone_within(from, to, mode, UINT64_MAX, err);
+}
+
+bool fs_has_reflinks(const char *folder)
+{
+    auto_close int from = open(folder, O_RDWR | O_TMPFILE | O_CLOEXEC, 0600);
+    auto_close int to = open(folder, O_RDWR | O_TMPFILE | O_CLOEXEC, 0600);
+
+    return from >= 0 && to >= 0 && ioctl(to, FICLONE, from) == 0;
 }
 
 int fs_share(const char *from, const char *to, struct error *err)

@@ -6,6 +6,7 @@
 
 #include <limits.h>
 #include <stdbool.h>
+#include <stdint.h>
 
 /* A formatted path that lives to the end of the enclosing block. */
 #define fs_path(...) fs_format_path((char[PATH_MAX]){0}, __VA_ARGS__)
@@ -18,8 +19,13 @@ int fs_read(const char *path, size_t limit, struct buf *out, struct error *err);
 
 int fs_write_all(int fd, const void *data, size_t size, struct error *err);
 
+int fs_write_at(int fd, const void *data, size_t size, off_t offset, struct error *err);
+
 /* Puts new contents under `path` in one step, on stable storage. */
 int fs_replace(const char *path, const void *data, size_t size, mode_t mode, struct error *err);
+
+/* Puts a file's contents, or a folder's names, on stable storage. It follows no link. */
+int fs_sync(const char *path, struct error *err);
 
 /* Writes a value to a file of the kernel's, in /proc or /sys. */
 int fs_tell(const char *path, const char *value, struct error *err);
@@ -46,6 +52,13 @@ int fs_each_extent(int fd, int (*visit)(void *arg, off_t offset, size_t size, st
 
 /* Copies a regular file to a new inode: a reflink where possible, otherwise a sparse copy. */
 int fs_clone(const char *from, const char *to, mode_t mode, struct error *err);
+
+/* The same for a file that is not trusted. One that is longer than `limit` is an error. */
+int fs_clone_within(const char *from, const char *to, mode_t mode, uint64_t limit,
+                    struct error *err);
+
+/* Whether clones in this folder are reflinks. */
+bool fs_has_reflinks(const char *folder);
 
 /* Hard-links a file that nobody will write, or clones it if it is on another file system. */
 int fs_share(const char *from, const char *to, struct error *err);

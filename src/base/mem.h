@@ -6,6 +6,9 @@
 
 #include "base/scope.h"
 
+#include <stdbool.h>
+#include <string.h>
+
 #define mem_new(type) ((type *)mem_zalloc(sizeof(type)))
 
 void *mem_check(void *allocated) __attribute__((returns_nonnull));
@@ -15,3 +18,10 @@ char *mem_printf(const char *format, ...) printf_like(1) __attribute__((returns_
 
 /* Copies `text`; NULL stays NULL. */
 char *mem_strdup(const char *text);
+
+static inline bool mem_is_zero(const void *data, size_t size)
+{
+    const char *bytes = data;
+
+    return size == 0 || (bytes[0] == 0 && memcmp(bytes, bytes + 1, size - 1) == 0);
+}

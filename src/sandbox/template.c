@@ -12,8 +12,6 @@
 
 #include <stdio.h>
 
-/* Raise it when a change to hutch alone makes old templates unusable. */
-#define TEMPLATE_LAYOUT 3
 /* Checksums cannot show that a template never worked. */
 #define FAILED_RESTORES_MAX 3
 
@@ -126,23 +124,16 @@ static int publish(struct op *op, struct error *err)
 {
     struct template_entry *entry = entry_of(op);
     const struct host *host = entry->templates->host;
-    struct stored_snapshot_manifest manifest = {
-        .backend = host->vmm.name,
-        .backend_version = host->vmm.version,
-        .isolation = host->vmm.isolation,
-        .cpu = host->vmm.cpu,
-        .kernel = host->boot.release,
-        .image_digest = entry->image_digest,
-        .cpus = entry->size.cpus,
-        .memory_mib = entry->size.memory_mib,
-        .disk_mib = entry->size.disk_mib,
-    };
+    struct stored_snapshot_manifest manifest = vmm_host_describe(&host->vmm);
 
+    manifest.kernel = host->boot.release;
+    manifest.image_digest = entry->image_digest;
+    manifest.cpus = entry->size.cpus;
+    manifest.memory_mib = entry->size.memory_mib;
+    manifest.disk_mib = entry->size.disk_mib;
     if (snapshot_seal(entry->draft, manifest, err) < 0)
         return -1;
-    if (rename(entry->draft, entry->folder) < 0)
-        return error_sys(err, "cannot publish %s", entry->folder);
-    return 0;
+    return snapshot_publish(entry->draft, entry->folder, err);
 }
 
 /* clang-format off */
@@ -355,8 +346,8 @@ int templates_load(struct templates *templates, struct error *err)
 {
     const struct host *host = templates->host;
     auto_free char *facts =
-        mem_printf("%d %s %s %s %d %s", TEMPLATE_LAYOUT, host->boot.digest, host->vmm.name,
-                   host->vmm.version, host->vmm.isolation, host->vmm.cpu);
+        mem_printf("%d %s %s %s %d %s %s", VMM_LAYOUT, host->boot.digest, host->vmm.name,
+                   host->vmm.version, host->vmm.isolation, host->vmm.cpu, host->vmm.system.release);
     char digest[DIGEST_SIZE];
 
     digest_bytes(facts, strlen(facts), digest);

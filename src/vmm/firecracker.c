@@ -1,4 +1,10 @@
-/* The Firecracker back end: what each command asks of its API. Paths are relative to the jail. */
+/*
+ * The Firecracker back end: what each command asks of its API. Paths are relative to the jail.
+ *
+ * Firecracker forgets which pages have changed as soon as it has written them. So it always writes
+ * them to the same file, `memory` in its jail, which starts as a clone of the base and is never
+ * taken away. A snapshot is a clone of that, and one that is given up loses nothing.
+ */
 #include "vmm/backend.h"
 
 #include "base/arch.h"
@@ -7,6 +13,10 @@
 #include "vmm/firecracker_api.h"
 #include "vmm/firecracker_find.h"
 #include "vmm/firecracker_jail.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
 
 #define OVERHEAD_MIB 32
 #define GUEST_CID 3 /* the host's end is a Unix socket, so all guests can have the same */
@@ -21,7 +31,7 @@
 struct driver {
     struct vmm *vmm;
     struct firecracker_api api;
-    bool unstarted;
+    bool unstarted, saving;
 };
 
 static const struct drive {
@@ -86,9 +96,10 @@ static void configure(struct driver *driver)
 
 static void restore(struct driver *driver)
 {
-    request(driver, "PUT /snapshot/load", "{ss s{ss ss} s[{ss ss}]}", "snapshot_path", "state",
+    request(driver, "PUT /snapshot/load", "{ss s{ss ss} s[{ss ss}] sb}", "snapshot_path", "state",
             "mem_backend", "backend_type", "File", "backend_path", "memory", "network_overrides",
-            "iface_id", INTERFACE, "host_dev_name", driver->vmm->wire.tap);
+            "iface_id", INTERFACE, "host_dev_name", driver->vmm->wire.tap, "track_dirty_pages",
+            true);
     /* A snapshot brings the limits that were set when it was taken. */
     for (const struct drive *drive = drives; drive < drives + ARRAY_SIZE(drives); drive++) {
         request(driver, fs_path("PATCH /drives/%s", drive->name), "{ss so}", "drive_id",
@@ -102,7 +113,7 @@ static void command(struct vmm *vmm, enum vmm_command command)
 
     switch (command) {
     case VMM_LOAD:
-        (vmm->snapshot ? restore : configure)(driver);
+        (vmm_restores(vmm) ? restore : configure)(driver);
         break;
     case VMM_RESUME:
         if (driver->unstarted)
@@ -115,11 +126,53 @@ static void command(struct vmm *vmm, enum vmm_command command)
         request(driver, "PATCH /vm", "{ss}", "state", "Paused");
         break;
     case VMM_SAVE:
-        /* What has changed since boot is all there is. A full snapshot would write the zeros. */
-        request(driver, "PUT /snapshot/create", "{ss ss ss}", "snapshot_type", "Diff",
-                "snapshot_path", "state", "mem_file_path", "memory");
+        /* A full snapshot writes even the memory that the guest has never used. */
+        request(driver, "PUT /snapshot/create", "{ss ss ss}", "snapshot_type",
+                vmm->lost_track ? "Full" : "Diff", "snapshot_path", "state", "mem_file_path",
+                "memory");
+        driver->saving = true;
         break;
     }
+}
+
+static int furnish_memory(struct vmm *vmm, struct error *err)
+{
+    const char *draft = vmm_path(vmm, "memory"), *memory = vmm_jail_path(vmm, "memory");
+
+    if (faccessat(AT_FDCWD, memory, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
+        return 0;
+    unlink(draft);
+    if (fs_clone(vmm_path(vmm, "base"), draft, 0600, err) == 0 && fs_sync(draft, err) == 0) {
+        if (chown(draft, vmm->uid, vmm->uid) == 0 && rename(draft, memory) == 0)
+            return 0;
+        (void)error_sys(err, "cannot make %s", memory);
+    }
+    unlink(draft);
+    return -1;
+}
+
+/* Firecracker syncs both files while the guest stands still. Leave it little to do. */
+static int save_begin(struct vmm *vmm, const char *folder, struct error *err)
+{
+    return furnish_memory(vmm, err) ?: fs_sync(vmm_disk_path(vmm), err);
+}
+
+static int save_end(struct vmm *vmm, const char *folder, struct error *err)
+{
+    return fs_clone_within(vmm_jail_path(vmm, "memory"), fs_path("%s/memory", folder), 0444,
+                           vmm->size.memory_mib * MiB, err);
+}
+
+/*
+ * When a write fails, Firecracker keeps its list of changed pages. By the time of the sync it has
+ * dropped the list, and of any other failure we cannot tell.
+ */
+static void on_saved(struct vmm *vmm, const struct error *err)
+{
+    if (!err)
+        vmm->lost_track = false;
+    else if (err->code != HUTCH_ERR_NO_SPACE || strstr(err->message, "sync_all"))
+        vmm->lost_track = true;
 }
 
 static struct vmm *vmm_of(struct firecracker_api *api)
@@ -134,7 +187,12 @@ static int dial_api(struct firecracker_api *api)
 
 static void on_idle(struct firecracker_api *api, const struct error *err)
 {
-    vmm_answer(vmm_of(api), err);
+    struct driver *driver = container_of(api, struct driver, api);
+
+    if (driver->saving)
+        on_saved(driver->vmm, err);
+    driver->saving = false;
+    vmm_answer(driver->vmm, err);
 }
 
 static void on_fault(struct firecracker_api *api, const struct error *err)
@@ -178,6 +236,8 @@ const struct vmm_backend firecracker_backend = {
     .spawn = firecracker_jail_spawn,
     .seal = firecracker_jail_seal,
     .open_network = firecracker_jail_open_network,
+    .save_begin = save_begin,
+    .save_end = save_end,
     .attach = attach,
     .detach = detach,
     .command = command,

@@ -33,11 +33,13 @@ static void on_refusal(struct firecracker_api *api)
 {
     json_auto_t *body = json_loads(buf_text(&api->body), 0, NULL);
     const char *request = current_request(api);
+    const char *reason = json_string_value(json_object_get(body, "fault_message")) ?: "no reason";
+    bool full = strstr(reason, "No space left on device") || strstr(reason, "uota exceeded");
     struct error err;
 
-    (void)error_set(&err, HUTCH_ERR_SANDBOX_FAILED, "Firecracker refused %.*s: %s",
-                    (int)(strstr(request, " HTTP/") - request), request,
-                    json_string_value(json_object_get(body, "fault_message")) ?: "no reason");
+    (void)error_set(&err, full ? HUTCH_ERR_NO_SPACE : HUTCH_ERR_SANDBOX_FAILED,
+                    "Firecracker refused %.*s: %s", (int)(strstr(request, " HTTP/") - request),
+                    request, reason);
     text_repair(err.message);
     buf_fini(&api->requests);
     api->on_idle(api, &err);

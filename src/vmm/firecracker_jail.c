@@ -29,12 +29,14 @@ static const struct {
     {"state", true},
 };
 
-/* A guest that boots saves to a file of its own. One that is restored can only read the shared. */
-static int furnish_saved(struct vmm *vmm, const char *name, struct error *err)
+/* A guest that boots saves to files of its own. One that is restored can only read the shared. */
+static int furnish_saved(struct vmm *vmm, struct error *err)
 {
-    if (!vmm->snapshot)
-        return vmm_make_file(vmm, name, 0, err);
-    return fs_share(fs_path("%s/%s", vmm->snapshot, name), vmm_jail_path(vmm, name), err);
+    if (!vmm_restores(vmm))
+        return vmm_furnish_file(vmm, "memory", err) ?: vmm_furnish_file(vmm, "state", err);
+    if (fs_share(vmm_path(vmm, "base"), vmm_jail_path(vmm, "memory"), err) < 0)
+        return -1;
+    return fs_share(fs_path("%s/state", vmm->snapshot), vmm_jail_path(vmm, "state"), err);
 }
 
 static int furnish(struct vmm *vmm, struct error *err)
@@ -46,7 +48,7 @@ static int furnish(struct vmm *vmm, struct error *err)
     if (chmod(vmm_path(vmm, "errors"), 0600) < 0 ||
         link(vmm_path(vmm, "errors"), vmm_jail_path(vmm, LOG)) < 0)
         return error_sys(err, "cannot furnish the jail");
-    return furnish_saved(vmm, "memory", err) ?: furnish_saved(vmm, "state", err);
+    return furnish_saved(vmm, err);
 }
 
 int firecracker_jail_spawn(struct vmm *vmm, int console, int errors, struct error *err)
@@ -92,7 +94,7 @@ static bool stays(const struct vmm *vmm, const char *name)
 {
     for (size_t i = 0; i < ARRAY_SIZE(furniture); i++) {
         if (text_equal(furniture[i].name, name))
-            return !furniture[i].only_to_boot || !vmm->snapshot;
+            return !furniture[i].only_to_boot || !vmm_restores(vmm);
     }
     return false;
 }
@@ -126,13 +128,12 @@ int firecracker_jail_seal(struct vmm *vmm, struct error *err)
     result = clear_out(vmm, root, err);
     closedir(root);
     /* The jailer's devices have gone too, and a boot opens KVM only when it starts. */
-    return result < 0 || vmm->snapshot ? result : vmm_furnish_kvm(vmm, err);
+    return result < 0 || vmm_restores(vmm) ? result : vmm_furnish_kvm(vmm, err);
 }
 
 int firecracker_jail_open_network(struct vmm *vmm, struct error *err)
 {
-    auto_close int network =
-        open(fs_path("/proc/%d/ns/net", vmm->adopted_pid), O_RDONLY | O_CLOEXEC);
+    auto_close int network = open(fs_path("/proc/%d/ns/net", vmm->pid), O_RDONLY | O_CLOEXEC);
 
     /* If it is still there afterwards, the number was still its own. */
     if (network < 0 || pidfd_send_signal(vmm->pidfd, 0, NULL, 0) < 0)

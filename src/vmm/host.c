@@ -7,7 +7,6 @@
 #include "base/text.h"
 
 #include <stdio.h>
-#include <sys/utsname.h>
 
 #define CLOCK_SAMPLE_US 20000
 
@@ -28,7 +27,6 @@ static char *describe_cpu(void)
     auto_buf struct buf description = {0};
     auto_free char *line = NULL;
     size_t capacity = 0;
-    struct utsname kernel;
 
     /* A blank line ends the first processor. */
     while (info && getline(&line, &capacity, info) > 1) {
@@ -39,9 +37,6 @@ static char *describe_cpu(void)
     }
     if (info)
         fclose(info);
-    /* What KVM shows a guest of the CPU changes with the host's kernel. */
-    if (uname(&kernel) == 0)
-        buf_printf(&description, "kernel: %s\n", kernel.release);
     text_repair(buf_text(&description));
     return mem_strdup(buf_text(&description));
 }
@@ -89,6 +84,8 @@ int vmm_host_init(struct vmm_host *host, struct ev_loop *loop, const struct vmm_
     host->initramfs = initramfs;
     host->folder = mem_printf("%s/machines", state_dir);
     host->cpu = describe_cpu();
+    uname(&host->system);
+    text_repair(host->system.release);
     host->clock_rate_khz = measure_clock_rate_khz();
 
     if (settings->backend && !vmm_backend_find(settings->backend))
@@ -98,6 +95,7 @@ int vmm_host_init(struct vmm_host *host, struct ev_loop *loop, const struct vmm_
         fs_make_dirs(host->folder, 0700, err) < 0 ||
         cgroup_parent_init(&host->cgroups, settings->cgroup_parent, err) < 0)
         return -1;
+    host->reflinks = fs_has_reflinks(host->folder);
     return uids_init(&host->uids, settings->uid_base, state_dir, err);
 }
 

@@ -1,12 +1,17 @@
 /* What all of a daemon's VMMs share: the back end, and the host's means of confining them. */
 #pragma once
 
+#include "rpc/schema.h"
 #include "vmm/cgroup.h"
 #include "vmm/uids.h"
 
 #include <ev.h>
 #include <hutch/types.h>
 #include <limits.h>
+#include <sys/utsname.h>
+
+/* Raise it when hutch changes the virtual hardware, so that older memory cannot be resumed. */
+#define VMM_LAYOUT 4
 
 struct vmm_settings {
     char *backend;       /* NULL for the best that works */
@@ -28,6 +33,8 @@ struct vmm_host {
     uint32_t overhead_mib; /* a VMM's own memory */
 
     char *cpu; /* describes the host's, as far as a snapshot depends on it */
+    struct utsname system;
+    bool reflinks;
     char *folder;
     const char *state_dir, *kernel, *initramfs;
     const struct vmm_settings *settings;
@@ -51,3 +58,16 @@ const char *vmm_host_candidate(const struct vmm_host *host, enum hutch_isolation
 /* Makes that the back end of new VMMs, if it is installed. Only a boot can show that it works. */
 int vmm_host_select(struct vmm_host *host, const char *backend, enum hutch_isolation isolation,
                     struct error *err);
+
+/* Whether the state folder has reflinks. */
+static inline bool vmm_host_clones_cheaply(const struct vmm_host *host)
+{
+    return host->reflinks;
+}
+
+/* The part of a manifest that says where its memory was saved. The strings are the host's. */
+struct stored_snapshot_manifest vmm_host_describe(const struct vmm_host *host);
+
+/* Fails with `incompatible` unless memory that was saved there can be resumed here. */
+int vmm_host_check(const struct vmm_host *host, const struct stored_snapshot_manifest *saved,
+                   struct error *err);

@@ -7,6 +7,7 @@
 #include "base/spawn.h"
 #include "base/text.h"
 #include "vmm/jail.h"
+#include "vmm/pages.h"
 #include "vmm/qemu_args.h"
 #include "vmm/qemu_filter.h"
 #include "vmm/qmp.h"
@@ -14,6 +15,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <linux/if_tun.h>
+#include <poll.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/pidfd.h>
@@ -68,18 +70,12 @@ static int furnish(struct vmm *vmm, struct error *err)
     }
     if (vmm->host->isolation == HUTCH_ISOLATION_HARDWARE && vmm_furnish_kvm(vmm, err) < 0)
         return -1;
-    if (vmm->snapshot)
-        return 0;
-    if (vmm_make_file(vmm, "memory", vmm->size.memory_mib * MiB, err) < 0)
-        return -1;
-    return vmm_make_file(vmm, "state", 0, err);
+    return vmm_restores(vmm) ? 0 : vmm_furnish_file(vmm, "state", err);
 }
 
-static int open_saved(struct vmm *vmm, const char *name, struct error *err)
+static int open_to_read(const char *path, struct error *err)
 {
-    const char *path =
-        vmm->snapshot ? fs_path("%s/%s", vmm->snapshot, name) : vmm_jail_path(vmm, name);
-    int fd = open(path, (vmm->snapshot ? O_RDONLY : O_RDWR) | O_CLOEXEC);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
 
     return fd < 0 ? error_sys(err, "cannot open %s", path) : fd;
 }
@@ -88,10 +84,11 @@ static int spawn(struct vmm *vmm, int console, int errors, struct error *err)
 {
     auto_close int memory = -1, state = -1, filter = -1, monitor = -1, agent = -1, tap = -1;
     auto_with(qemu_args_fini) struct qemu_args args = {0};
+    const char *incoming = vmm_restores(vmm) ? fs_path("%s/state", vmm->snapshot) : "/dev/null";
 
     /* The sockets are ours to make, so they can be dialled at once and QEMU needs no socket(). */
-    if (furnish(vmm, err) < 0 || (memory = open_saved(vmm, "memory", err)) < 0 ||
-        (state = open_saved(vmm, "state", err)) < 0 || (filter = qemu_filter_open(err)) < 0 ||
+    if (furnish(vmm, err) < 0 || (memory = open_to_read(vmm_path(vmm, "base"), err)) < 0 ||
+        (state = open_to_read(incoming, err)) < 0 || (filter = qemu_filter_open(err)) < 0 ||
         (monitor = sock_listen(vmm_path(vmm, "monitor.sock"), 0600, err)) < 0 ||
         (agent = sock_listen(vmm_path(vmm, "link.sock"), 0600, err)) < 0 ||
         (tap = vmm->wire.open_tap(vmm, err)) < 0)
@@ -101,7 +98,7 @@ static int spawn(struct vmm *vmm, int console, int errors, struct error *err)
     qemu_args_add(&args, "%s", vmm->folder);
     qemu_args_add(&args, "%u", vmm->uid);
     qemu_args_add(&args, "%" PRIu64, vmm_file_size_max(vmm));
-    qemu_args_describe(&args, vmm->host, vmm->size, !vmm->snapshot);
+    qemu_args_describe(&args, vmm->host, vmm->size, !vmm_restores(vmm));
 
     return spawn_start(
         &(struct spawn){
@@ -137,6 +134,25 @@ static int open_network(struct vmm *vmm, struct error *err)
     int network = tap < 0 ? -1 : ioctl(tap, TUNGETDEVNETNS);
 
     return network < 0 ? error_sys(err, "cannot follow QEMU's TAP to its namespace") : network;
+}
+
+static int save_begin(struct vmm *vmm, const char *folder, struct error *err)
+{
+    return fs_clone(vmm_path(vmm, "base"), fs_path("%s/memory", folder), 0444, err);
+}
+
+/* The kernel knows which pages QEMU has changed, so no failure of ours or QEMU's can lose one. */
+static int save_stopped(struct vmm *vmm, const char *folder, struct error *err)
+{
+    auto_close int pidfd = cgroup_open_member(vmm->folder, vmm->uid, &vmm->pid, err);
+
+    if (pidfd < 0 ||
+        pages_copy_changed(vmm->pid, vmm_path(vmm, "base"), fs_path("%s/memory", folder), err) < 0)
+        return error_wrap(err, "cannot save the guest's memory");
+    /* If it is still there, the number was its own throughout, and it had all its pages. */
+    if (poll(&(struct pollfd){pidfd, POLLIN}, 1, 0) != 0)
+        return error_set(err, HUTCH_ERR_SANDBOX_FAILED, "QEMU ended while it was being saved");
+    return 0;
 }
 
 static struct driver *driver_of(struct qmp *monitor)
@@ -211,7 +227,7 @@ static void command(struct vmm *vmm, enum vmm_command command)
         qmp_send(&driver->monitor, "stop", NULL);
         break;
     case VMM_SAVE:
-        /* Despite its name this needs no Xen. It saves all but the memory, which is in its file. */
+        /* Despite its name this needs no Xen. It saves all but the memory. */
         qmp_send(&driver->monitor, "xen-save-devices-state",
                  "{\"filename\":\"state\",\"live\":false}");
         break;
@@ -230,6 +246,8 @@ const struct vmm_backend qemu_backend = {
     .spawn = spawn,
     .seal = seal,
     .open_network = open_network,
+    .save_begin = save_begin,
+    .save_stopped = save_stopped,
     .attach = attach,
     .detach = detach,
     .command = command,

@@ -30,14 +30,13 @@ void qemu_args_add(struct qemu_args *args, const char *format, ...)
     args->items[args->count++] = mem_check(item);
 }
 
-static void add_machine(struct qemu_args *args, const struct vmm_host *host, struct vmm_size size,
-                        bool boot)
+static void add_machine(struct qemu_args *args, const struct vmm_host *host, struct vmm_size size)
 {
     bool hardware = host->isolation == HUTCH_ISOLATION_HARDWARE;
 
-    /* A booting guest writes its memory through to the file, which a restored one maps private. */
-    option(args, "-object", "memory-backend-file,id=memory,mem-path=memory,size=%uM,share=%s",
-           size.memory_mib, boot ? "on" : "off");
+    /* Mapped private, so the guest's changes are the pages that are no longer the file's. */
+    option(args, "-object", "memory-backend-file,id=memory,mem-path=memory,size=%uM,share=off",
+           size.memory_mib);
     option(args, "-machine", "%s,memory-backend=memory,suppress-vmdesc=on", arch.qemu_machine);
     option(args, "-m", "%uM", size.memory_mib);
     option(args, "-smp", "%u", size.cpus);
@@ -109,7 +108,7 @@ void qemu_args_describe(struct qemu_args *args, const struct vmm_host *host, str
     option(args, "-chardev", "socket,id=monitor,fd=%d,server=on,wait=off", QEMU_MONITOR_FD);
     option(args, "-mon", "chardev=monitor,mode=control");
 
-    add_machine(args, host, size, boot);
+    add_machine(args, host, size);
     add_devices(args, host->settings);
     add_network(args);
     if (boot)

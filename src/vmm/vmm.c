@@ -10,6 +10,7 @@
 #include <string.h>
 #include <sys/pidfd.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/wait.h>
 
 #define KILL_TIMEOUT_MS 30000
@@ -17,8 +18,7 @@
 #define CPU_SPARE_PERCENT 25 /* for the devices */
 #define GATE_MIB 64          /* hardly any gate uses it, so it is no part of the footprint */
 #define QUOTE_MAX 200
-
-static const char *const saved_files[] = {"memory", "state", "disk"};
+#define FULL_DISK_BYTES MiB
 
 static void on_exited(struct ev_loop *loop, ev_io *watcher, int events);
 
@@ -74,9 +74,10 @@ int vmm_adopt(struct vmm *vmm, struct vmm_host *host, const char *id, const char
     uids_retake(&host->uids, vmm->uid);
     if (open_logs(vmm, err) < 0)
         return -1;
-    vmm->pidfd = cgroup_open_member(vmm->folder, vmm->uid, &vmm->adopted_pid, err);
+    vmm->pidfd = cgroup_open_member(vmm->folder, vmm->uid, &vmm->pid, err);
     if (vmm->pidfd < 0)
         return -1;
+    vmm->lost_track = access(vmm_path(vmm, VMM_SAVING_MARK), F_OK) == 0;
     vmm->gate_oom_kills = cgroup_count_oom_kills(vmm->folder);
     /* A gate that has stayed on would keep its connections, and answer to no policy. */
     return cgroup_kill_others(vmm->folder, vmm->uid, err);
@@ -109,12 +110,12 @@ uint64_t vmm_footprint_mib(const struct vmm_host *host, struct vmm_size size)
     return size.memory_mib + size.memory_mib / 128 + host->overhead_mib;
 }
 
-int vmm_make_file(struct vmm *vmm, const char *name, uint64_t size, struct error *err)
+int vmm_furnish_file(struct vmm *vmm, const char *name, struct error *err)
 {
     const char *path = vmm_jail_path(vmm, name);
-    auto_close int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 
-    if (fd < 0 || ftruncate(fd, (off_t)size) < 0 || fchown(fd, vmm->uid, vmm->uid) < 0)
+    if ((mknod(path, S_IFREG | 0600, 0) < 0 && errno != EEXIST) ||
+        lchown(path, vmm->uid, vmm->uid) < 0)
         return error_sys(err, "cannot make %s", path);
     return 0;
 }
@@ -130,16 +131,34 @@ int vmm_furnish_kvm(struct vmm *vmm, struct error *err)
     return 0;
 }
 
+/* A guest that boots begins with zeros. */
+static int make_base(struct vmm *vmm, struct error *err)
+{
+    const char *base = vmm_path(vmm, "base");
+
+    if (vmm_restores(vmm))
+        return fs_share(fs_path("%s/memory", vmm->snapshot), base, err);
+    if (mknod(base, S_IFREG | 0444, 0) < 0 ||
+        truncate(base, (off_t)(vmm->size.memory_mib * MiB)) < 0)
+        return error_sys(err, "cannot make %s", base);
+    return 0;
+}
+
 int vmm_make_jail(struct vmm *vmm, struct error *err)
 {
     const char *root = vmm_path(vmm, "root");
 
     if (mkdir(vmm->folder, 0700) < 0 || mkdir(root, 0700) < 0 || chmod(root, 0755) < 0)
         return error_sys(err, "cannot make %s", root);
-    if (fs_share(vmm->image, vmm_jail_path(vmm, "image"), err) < 0)
+    if (fs_share(vmm->image, vmm_path(vmm, "image"), err) < 0 ||
+        fs_share(vmm_path(vmm, "image"), vmm_jail_path(vmm, "image"), err) < 0 ||
+        make_base(vmm, err) < 0)
         return -1;
-    if (vmm->snapshot)
-        return fs_clone(fs_path("%s/disk", vmm->snapshot), vmm_disk_path(vmm), 0600, err);
+    if (vmm->snapshot &&
+        fs_clone(fs_path("%s/disk", vmm->snapshot), vmm_disk_path(vmm), 0600, err) < 0)
+        return -1;
+    if (vmm_restores(vmm))
+        return 0;
     if (fs_share(vmm->host->kernel, vmm_jail_path(vmm, "kernel"), err) < 0)
         return -1;
     return fs_share(vmm->host->initramfs, vmm_jail_path(vmm, "initramfs"), err);
@@ -202,19 +221,6 @@ int vmm_kill(struct vmm *vmm, struct error *err)
 int vmm_seal(struct vmm *vmm, struct error *err)
 {
     return vmm->backend->seal(vmm, err);
-}
-
-int vmm_export(struct vmm *vmm, const char *snapshot, struct error *err)
-{
-    if (mkdir(snapshot, 0700) < 0)
-        return error_sys(err, "cannot make %s", snapshot);
-    for (size_t i = 0; i < ARRAY_SIZE(saved_files); i++) {
-        const char *name = saved_files[i];
-
-        if (fs_clone(vmm_jail_path(vmm, name), fs_path("%s/%s", snapshot, name), 0444, err) < 0)
-            return -1;
-    }
-    return 0;
 }
 
 void vmm_fail(struct vmm *vmm, const struct error *err)
@@ -298,23 +304,60 @@ void vmm_unwatch(struct vmm *vmm)
     if (vmm->driver)
         vmm->backend->detach(vmm);
     vmm->driver = NULL;
+    vmm->commanded = false;
+}
+
+static void issue(struct vmm *vmm)
+{
+    vmm->commanded = true;
+    vmm->backend->command(vmm, vmm->command);
 }
 
 void vmm_command(struct vmm *vmm, enum vmm_command command, struct op *op)
 {
     vmm->waiter = op;
-    vmm->backend->command(vmm, command);
+    vmm->command = command;
+    vmm->held_back = vmm->commanded;
+    if (!vmm->held_back)
+        issue(vmm);
 }
 
 void vmm_forget_command(struct vmm *vmm)
 {
     vmm->waiter = NULL;
+    vmm->held_back = false;
+}
+
+/* QEMU does not say why it could not write. */
+static bool is_disk_full(const struct vmm *vmm)
+{
+    struct statvfs disk;
+
+    return statvfs(vmm->folder, &disk) == 0 && disk.f_bavail * disk.f_frsize < FULL_DISK_BYTES;
+}
+
+static void refuse_save(struct vmm *vmm, const struct error *refusal)
+{
+    bool full = refusal->code == HUTCH_ERR_NO_SPACE || is_disk_full(vmm);
+    struct error err;
+
+    (void)error_set(&err, full ? HUTCH_ERR_NO_SPACE : HUTCH_ERR_INTERNAL,
+                    "cannot save the guest%s: %s",
+                    full ? ", since the state folder's disk is full" : "", refusal->message);
+    op_done(take_ptr(vmm->waiter), &err);
 }
 
 void vmm_answer(struct vmm *vmm, const struct error *err)
 {
-    if (vmm->waiter)
+    vmm->commanded = false;
+    if (vmm->held_back) {
+        vmm->held_back = false;
+        issue(vmm);
+    } else if (vmm->waiter && err && vmm->command == VMM_SAVE) {
+        refuse_save(vmm, err);
+    } else if (vmm->waiter) {
         op_done(take_ptr(vmm->waiter), err);
+    }
 }
 
 int vmm_dial(struct vmm *vmm)

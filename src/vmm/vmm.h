@@ -4,6 +4,8 @@
  * Each VMM has a folder, named by its id, which is made first and removed last:
  *
  *     root/      its whole world: files with the same names in every machine, and nothing else
+ *     image      hard links, out of its reach, to the root image and to the memory that it began
+ *     base       with: the snapshot that it came from may be deleted
  *     cgroups/   links to its control groups
  *     console    pipes for the guest's console and the VMM's own errors
  *     errors
@@ -33,8 +35,8 @@ struct vmm_size {
 enum vmm_command {
     VMM_LOAD,   /* waits until a spawned VMM has its guest ready to run */
     VMM_RESUME, /* also starts it for the first time */
-    VMM_PAUSE,
-    VMM_SAVE, /* of a paused guest that was booted; its link must be closed */
+    VMM_PAUSE,  /* like VMM_RESUME, harmless if the guest is in that state already */
+    VMM_SAVE,   /* see vmm_save_begin(); a refusal leaves the VMM as it was */
 };
 
 struct vmm;
@@ -51,6 +53,7 @@ struct vmm {
     struct vmm_size size;
     const char *image;    /* read up to vmm_make_jail() */
     const char *snapshot; /* a folder, read up to vmm_spawn(); NULL to boot */
+    bool cold;            /* boot, but with a clone of the disk of `snapshot` */
     struct vmm_wire wire; /* its TAP must exist by vmm_spawn() */
     /* The VMM has died or is of no more use. Runs at most once, between watch and unwatch. */
     void (*on_failure)(struct vmm *vmm, const struct error *err);
@@ -63,12 +66,15 @@ struct vmm {
     char *folder;
     uid_t uid;
     int pidfd;
-    pid_t adopted_pid;
+    pid_t pid; /* once it has been adopted or saved */
     uint64_t gate_oom_kills;
     ev_io exited;
     bool failed;
+    bool lost_track; /* it may no longer know which pages have changed */
     struct op *waiter;
-    void *driver; /* the back end's own, between watch and unwatch */
+    enum vmm_command command;  /* the waiter's */
+    bool commanded, held_back; /* an answer is due; it is to a command that was forgotten */
+    void *driver;              /* the back end's own, between watch and unwatch */
 };
 
 void vmm_init(struct vmm *vmm, struct vmm_host *host);
@@ -102,7 +108,7 @@ static inline uid_t vmm_gate_uid(const struct vmm *vmm)
  */
 bool vmm_gate_ran_out_of_memory(struct vmm *vmm);
 
-/* Where the caller puts the disk of a guest that is to boot, after vmm_make_jail(). */
+/* Where the caller puts the disk of a guest that has no `snapshot`, after vmm_make_jail(). */
 #define vmm_disk_path(vmm) fs_path("%s/root/disk", (vmm)->folder)
 
 int vmm_make_jail(struct vmm *vmm, struct error *err);
@@ -120,12 +126,39 @@ void vmm_unwatch(struct vmm *vmm);
 /* After VMM_LOAD: takes away what the VMM needed only to start. */
 int vmm_seal(struct vmm *vmm, struct error *err);
 
-/* Ends the op's step when the command has been carried out. One at a time. */
+/*
+ * Ends the op's step when the command has been carried out. One at a time. One that is forgotten
+ * may still be carried out, and then before the next.
+ */
 void vmm_command(struct vmm *vmm, enum vmm_command command, struct op *op);
 void vmm_forget_command(struct vmm *vmm);
 
-/* After VMM_SAVE: copies what it wrote into a new folder, as files that no VMM can write. */
-int vmm_export(struct vmm *vmm, const char *snapshot, struct error *err);
+/*
+ * Saving a guest into a new folder, as `disk`, `image` and, with `memory`, `memory` and `state`. No
+ * VMM can write those files. The owner of an adopted VMM sets `size` first. The order is:
+ *
+ *     vmm_save_begin()      while the guest runs
+ *     VMM_PAUSE
+ *     VMM_SAVE              only with `memory`, and with the link closed
+ *     vmm_save_stopped()
+ *     VMM_RESUME            if the guest is to go on
+ *     vmm_save_end()        before the next save begins, and before vmm_remove_jail()
+ *
+ * It may fail or be given up at any point. The owner then removes the folder, and the guest can be
+ * resumed and saved again.
+ */
+int vmm_save_begin(struct vmm *vmm, const char *folder, bool memory, struct error *err);
+int vmm_save_stopped(struct vmm *vmm, const char *folder, bool memory, struct error *err);
+int vmm_save_end(struct vmm *vmm, const char *folder, bool memory, struct error *err);
+
+/* After VMM_SAVE of a guest that was booted: the three in a row. */
+int vmm_export(struct vmm *vmm, const char *folder, struct error *err);
+
+/*
+ * For a VMM that is dead or could not be adopted: ends what is left of it, and makes a folder of
+ * hard links to its `disk` and `image`. It can be done again until vmm_remove_jail().
+ */
+int vmm_salvage(struct vmm *vmm, const char *folder, struct error *err);
 
 /* A new non-blocking connection to the agent, or -1. */
 int vmm_dial(struct vmm *vmm);
