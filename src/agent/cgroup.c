@@ -55,17 +55,20 @@ static int set(const char *cgroup, const char *file, uint64_t value, struct erro
     return 0;
 }
 
-/* Whether a file of counters has one that is above zero. `key` includes the space after it. */
-static bool counts(const struct cgroup *cgroup, const char *file, const char *key)
+/* The number after `key` in a file of counters, or 0. */
+static uint64_t read_counter(int fd, const char *key)
 {
-    auto_close int fd = open_file(cgroup->name, file, O_RDONLY);
     char text[256] = "";
-    const char *line;
+    const char *line = pread(fd, text, sizeof text - 1, 0) > 0 ? strstr(text, key) : NULL;
 
-    if (fd < 0 || read(fd, text, sizeof text - 1) < 0)
-        return false;
-    line = strstr(text, key);
-    return line && line[strlen(key)] != '0';
+    return line ? strtoull(line + strlen(key), NULL, 10) : 0;
+}
+
+static uint64_t get(const char *cgroup, const char *file, const char *key)
+{
+    auto_close int fd = open_file(cgroup, file, O_RDONLY);
+
+    return read_counter(fd, key);
 }
 
 int cgroups_init(struct error *err)
@@ -81,6 +84,23 @@ int cgroups_init(struct error *err)
         set(".", "pids.max", tasks_max(), err) < 0)
         return -1;
     return set(".", "cpu.weight", COMMANDS_CPU_WEIGHT, err);
+}
+
+void cgroups_freeze(bool frozen)
+{
+    struct error seen_by_who_waits;
+
+    set(".", "cgroup.freeze", frozen, &seen_by_who_waits);
+}
+
+bool cgroups_are_frozen(void)
+{
+    return get(".", "cgroup.events", "frozen ") > 0;
+}
+
+uint64_t cgroups_cpu_us(void)
+{
+    return get(".", "cpu.stat", "usage_usec ");
 }
 
 static void try_remove(struct cgroup *cgroup)
@@ -142,10 +162,10 @@ void cgroup_kill(const struct cgroup *cgroup)
 
 bool cgroup_is_populated(const struct cgroup *cgroup)
 {
-    return counts(cgroup, "cgroup.events", "populated ");
+    return get(cgroup->name, "cgroup.events", "populated ") > 0;
 }
 
 bool cgroup_saw_oom_kill(const struct cgroup *cgroup)
 {
-    return counts(cgroup, "memory.events", "oom_kill ");
+    return get(cgroup->name, "memory.events", "oom_kill ") > 0;
 }

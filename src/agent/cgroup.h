@@ -7,10 +7,18 @@
 #include "base/error.h"
 
 #include <stdbool.h>
+#include <stdint.h>
 
 struct cgroup;
 
 int cgroups_init(struct error *err);
+
+/* Freezing takes a while: each process must first come out of the kernel. */
+void cgroups_freeze(bool frozen);
+bool cgroups_are_frozen(void);
+
+/* Of all commands, past and present. */
+uint64_t cgroups_cpu_us(void);
 
 /* Removes the released cgroups that have become empty. */
 void cgroups_sweep(void);

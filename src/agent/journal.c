@@ -8,6 +8,7 @@
 
 /* Every journal may have this much, whatever the budget says. */
 #define JOURNAL_MIN (4 * KiB)
+#define KEEP_PLACE_S 10.0
 
 static struct list journals = LIST_INITIALIZER(journals);
 static size_t total_capacity;
@@ -26,16 +27,19 @@ static uint8_t *locate(const struct journal *journal, uint64_t offset, size_t *s
     return journal->ring + at;
 }
 
-/* How many of the newest bytes must stay, because a streaming reader has not had them. */
+/* How many of the newest bytes must stay, because a streaming reader may not have had them. */
 static size_t pinned(const struct journal *journal)
 {
-    uint64_t oldest = journal->end;
+    /* A smaller ring would fill before its reader had any cause to grant more credit. */
+    size_t in_flight = journal->capacity > RPC_STREAM_WINDOW ? RPC_STREAM_WINDOW : 0;
+    uint64_t oldest = journal->awaited ? journal->place : UINT64_MAX;
 
     list_each (reader, &journal->readers, struct journal_reader, node) {
-        if (reader->stream.peer)
+        if (reader->streams)
             oldest = MIN(oldest, reader->offset);
     }
-    return journal->end - MAX(oldest, journal->start);
+    oldest -= MIN(oldest, in_flight);
+    return journal->end - MAX(MIN(oldest, journal->end), journal->start);
 }
 
 static void drop_beyond(struct journal *journal, size_t size)
@@ -149,9 +153,19 @@ static void on_readable(struct ev_loop *loop, ev_io *watcher, int events)
     wake_all(journal);
 }
 
+static void on_kept_enough(struct ev_loop *loop, ev_timer *watcher, int events)
+{
+    struct journal *journal = container_of(watcher, struct journal, keeping);
+
+    ev_timer_stop(loop, watcher);
+    journal->awaited = 0;
+    resume(journal);
+}
+
 int journal_init(struct journal *journal, struct error *err)
 {
     *journal = (struct journal){.limit = UINT64_MAX};
+    ev_timer_init(&journal->keeping, on_kept_enough, 0, KEEP_PLACE_S);
     list_init(&journal->readers);
     list_append(&journals, &journal->node);
     if (pipe_open(journal->pipe, PIPE_READ, err) < 0)
@@ -163,6 +177,7 @@ int journal_init(struct journal *journal, struct error *err)
 
 void journal_fini(struct journal *journal)
 {
+    ev_timer_stop(EV_DEFAULT, &journal->keeping);
     give_up_pipe(journal);
     list_remove(&journal->node);
     total_capacity -= journal->capacity;
@@ -189,6 +204,7 @@ int journal_reader_open(struct journal_reader *reader, struct rpc_peer *peer, ui
                         struct error *err)
 {
     reader->stream.on_room = on_room;
+    reader->streams = stream != 0;
     return stream ? rpc_stream_open(&reader->stream, peer, stream, err) : 0;
 }
 
@@ -197,7 +213,20 @@ void journal_reader_attach(struct journal_reader *reader, struct journal *journa
     reader->journal = journal;
     reader->offset = offset;
     list_append(&journal->readers, &reader->node);
+    if (journal->awaited > 0 && --journal->awaited == 0)
+        resume(journal);
     wake(reader);
+}
+
+void journal_reader_keep_place(struct journal_reader *reader)
+{
+    struct journal *journal = reader->journal;
+
+    if (!reader->streams)
+        return;
+    journal->place = journal->awaited ? MIN(journal->place, reader->offset) : reader->offset;
+    journal->awaited++;
+    ev_timer_again(EV_DEFAULT, &journal->keeping);
 }
 
 void journal_reader_close(struct journal_reader *reader)

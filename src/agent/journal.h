@@ -4,6 +4,9 @@
  * The bytes are in a ring that doubles as it fills. When it can grow no more, new bytes replace the
  * oldest, unless a streaming reader still needs those: then the pipe is left to fill, and the
  * writer blocks. All rings share one budget, within which the large make room for the small.
+ *
+ * What was sent may yet be lost with the daemon. So a reader also needs the last window that it
+ * sent, and when it is cut off, its place is kept for a while for the caller to come back to.
  */
 #pragma once
 
@@ -21,6 +24,9 @@ struct journal {
     uint64_t origin;     /* an offset that falls on the ring's first byte */
     uint64_t start, end; /* the offsets held */
     uint64_t limit;      /* where `end` stops; UINT64_MAX until the seal */
+    uint64_t place;      /* is kept while `keeping` runs */
+    unsigned awaited;    /* readers that were cut off, and are not back */
+    ev_timer keeping;
     struct list readers, node;
 };
 
@@ -28,6 +34,7 @@ struct journal {
 struct journal_reader {
     ev_async *wake; /* is fed an event whenever journal_reader_pump() has something to do */
     uint64_t offset, dropped;
+    bool streams;
     struct rpc_stream stream;
     struct journal *journal;
     struct list node;
@@ -46,6 +53,9 @@ void journal_seal(struct journal *journal);
 int journal_reader_open(struct journal_reader *reader, struct rpc_peer *peer, uint32_t stream,
                         struct error *err);
 void journal_reader_attach(struct journal_reader *reader, struct journal *journal, uint64_t offset);
+
+/* For a reader that is about to be closed because the link is gone. */
+void journal_reader_keep_place(struct journal_reader *reader);
 
 /* Closes its stream and detaches it, as far as it has either. */
 void journal_reader_close(struct journal_reader *reader);

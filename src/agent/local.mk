@@ -3,9 +3,12 @@ hutch_agent_SOURCES = \
 	src/agent/backlog.c src/agent/backlog.h \
 	src/agent/boot.c src/agent/boot.h \
 	src/agent/cgroup.c src/agent/cgroup.h \
+	src/agent/connections.c src/agent/connections.h \
 	src/agent/file.c src/agent/file.h \
 	src/agent/file_read.c \
 	src/agent/file_write.c \
+	src/agent/freezer.c src/agent/freezer.h \
+	src/agent/hostname.c src/agent/hostname.h \
 	src/agent/input.c src/agent/input.h \
 	src/agent/journal.c src/agent/journal.h \
 	src/agent/launch.c src/agent/launch.h \

@@ -87,5 +87,5 @@ int network_raise(struct error *err)
         return error_set(err, HUTCH_ERR_NOT_FOUND, "there is no virtio network device");
     if (disable_ipv6(err) < 0 || configure(fd, err) < 0)
         return -1;
-    return name_resolver(err);
+    return rootfs_is_used() ? 0 : name_resolver(err);
 }

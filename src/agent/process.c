@@ -24,6 +24,13 @@ static struct process *spare;
 static ev_child reaper;
 static ev_prepare tidier;
 static bool orphan_reaped;
+static uint64_t stopped_at_us, stopped_for_us, active_us;
+
+/* Some VMMs let the guest's steady clock run through a pause. This one leaves pauses out. */
+static uint64_t now_us(void)
+{
+    return (stopped_at_us ?: clock_steady_us()) - stopped_for_us;
+}
 
 static void process_free(struct process *process)
 {
@@ -55,15 +62,16 @@ static int prepare_spare(struct error *err)
 static void on_tidy(struct ev_loop *loop, ev_prepare *watcher, int events)
 {
     struct error retried_at_next_start;
-    unsigned kept = 0;
+    unsigned kept[PROCESS_FORGOTTEN + 1] = {0};
 
     ev_prepare_stop(loop, watcher);
     list_each (process, &ended, struct process, node)
-        kept += process->holds == 0 && !process->forgotten;
+        kept[process->standing] += process->holds == 0;
     list_each (process, &ended, struct process, node) {
         if (process->holds > 0)
             continue;
-        if (process->forgotten || kept-- > PROCESSES_ENDED_MAX)
+        if (process->standing == PROCESS_FORGOTTEN ||
+            kept[process->standing]-- > PROCESSES_ENDED_MAX)
             process_free(process);
         else if (process->cgroup)
             cgroup_release(take_ptr(process->cgroup));
@@ -88,10 +96,24 @@ static void set_deadline(struct process *process, double after_s)
     ev_timer_start(EV_DEFAULT, &process->deadline);
 }
 
+static void time_out_when_due(struct process *process)
+{
+    int64_t left_us = (int64_t)(process->deadline_us - now_us());
+
+    if (!process->deadline_us || process->state != PROCESS_RUNNING)
+        return;
+    if (stopped_at_us)
+        ev_timer_stop(EV_DEFAULT, &process->deadline);
+    else
+        set_deadline(process, (double)left_us / 1e6);
+}
+
 static void end(struct process *process)
 {
     process->state = PROCESS_ENDED;
     running_count--;
+    if (!process->service)
+        processes_note_activity();
     list_remove(&process->node);
     list_append(&ended, &process->node);
     ev_timer_stop(EV_DEFAULT, &process->deadline);
@@ -121,7 +143,7 @@ static void record_exit(struct process *process, int status)
         .ending = ending_of(process, signal),
         .exit_code = (uint32_t)(signal ? 128 + signal : WEXITSTATUS(status)),
         .signal = (uint32_t)signal,
-        .duration_us = clock_steady_us() - process->started_us,
+        .duration_us = now_us() - process->started_us,
     };
     if (process->tree_killed) {
         process->state = PROCESS_CLEARING;
@@ -169,10 +191,33 @@ int processes_init(struct error *err)
     return prepare_spare(err);
 }
 
+void processes_stop_clock(bool stopped)
+{
+    if (!stopped)
+        stopped_for_us += clock_steady_us() - stopped_at_us;
+    stopped_at_us = stopped ? clock_steady_us() : 0;
+    list_each (process, &running, struct process, node)
+        time_out_when_due(process);
+}
+
+uint64_t processes_idle_ms(void)
+{
+    list_each (process, &running, struct process, node) {
+        if (!process->service)
+            return 0;
+    }
+    return (now_us() - active_us) / 1000 ?: 1;
+}
+
+void processes_note_activity(void)
+{
+    active_us = now_us();
+}
+
 static struct process *find_in(const struct list *list, const char *id)
 {
     list_each (process, list, struct process, node) {
-        if (!process->forgotten && text_equal(process->id, id))
+        if (process->standing != PROCESS_FORGOTTEN && text_equal(process->id, id))
             return process;
     }
     return NULL;
@@ -194,9 +239,16 @@ struct process *process_find(const char *id, struct error *err)
 
 static int admit(const struct process_spec *spec, struct error *err)
 {
+    struct process *namesake = spec->id ? find(spec->id) : NULL;
+
     if (sandbox_require(err) < 0)
         return -1;
-    if (spec->id && find(spec->id))
+    /* The child would freeze before it had become the program, and the agent wait for it. */
+    if (stopped_at_us)
+        return error_set(err, HUTCH_ERR_BUSY, "the sandbox is frozen");
+    if (namesake && namesake->standing == PROCESS_REPORTED)
+        process_retire(namesake, PROCESS_FORGOTTEN);
+    else if (namesake)
         return error_set(err, HUTCH_ERR_ALREADY_EXISTS, "the sandbox already has a process '%s'",
                          spec->id);
     if (running_count >= PROCESSES_RUNNING_MAX)
@@ -215,7 +267,7 @@ static int launch_as(struct process *process, const struct process_spec *spec, s
         if (stdin_fd < 0)
             return -1;
     }
-    process->started_us = clock_steady_us();
+    process->started_us = now_us();
     process->pid = launch(&spec->command, process->cgroup,
                           (int[]){stdin_fd, process->outputs[PROCESS_STDOUT].pipe[PIPE_WRITE],
                                   process->outputs[PROCESS_STDERR].pipe[PIPE_WRITE]},
@@ -240,8 +292,11 @@ struct process *process_start(const struct process_spec *spec, struct error *err
     list_append(&running, &process->node);
     running_count++;
     ev_init(&process->deadline, on_deadline);
-    if (spec->timeout_ms)
-        set_deadline(process, (double)spec->timeout_ms / 1e3);
+    process->service = spec->service;
+    if (spec->timeout_ms) {
+        process->deadline_us = now_us() + spec->timeout_ms * 1000;
+        time_out_when_due(process);
+    }
     return process;
 }
 
@@ -273,8 +328,8 @@ void process_release(struct process *process)
     tidy_soon();
 }
 
-void process_forget(struct process *process)
+void process_retire(struct process *process, enum process_standing standing)
 {
-    process->forgotten = true;
+    process->standing = MAX(process->standing, standing);
     tidy_soon();
 }

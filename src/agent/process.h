@@ -10,7 +10,7 @@
 #include "agent/launch.h"
 
 #define PROCESSES_RUNNING_MAX 256
-#define PROCESSES_ENDED_MAX 64
+#define PROCESSES_ENDED_MAX 64 /* that are listed, and as many that are reported */
 
 enum { PROCESS_STDOUT, PROCESS_STDERR, PROCESS_OUTPUTS };
 
@@ -19,7 +19,7 @@ struct process_spec {
     struct command command;
     uint64_t timeout_ms;
     struct hutch_bytes stdin_data;
-    bool keep_stdin;
+    bool keep_stdin, service;
 };
 
 struct process {
@@ -34,15 +34,27 @@ struct process {
         PROCESS_CLEARING, /* it was killed and has gone, but some descendants have not yet */
         PROCESS_ENDED,
     } state;
-    bool tree_killed, sent_sigkill, timed_out, forgotten;
+    enum process_standing {
+        PROCESS_LISTED,
+        PROCESS_REPORTED,  /* its id is free, but a caller who missed the report can still attach */
+        PROCESS_FORGOTTEN, /* it goes once nobody holds it */
+    } standing;
+    bool service, tree_killed, sent_sigkill, timed_out;
     unsigned holds;
-    uint64_t started_us;
+    uint64_t started_us, deadline_us; /* on a clock that stops while the guest is frozen */
     struct cgroup *cgroup;
     ev_timer deadline;
     struct list node;
 };
 
 int processes_init(struct error *err);
+
+/* While the clock is stopped, nothing times out and nothing may start. */
+void processes_stop_clock(bool stopped);
+
+/* 0 while one that is not a service runs. Otherwise at least 1, and counted from the last note. */
+uint64_t processes_idle_ms(void);
+void processes_note_activity(void);
 
 /* Each of these returns NULL on failure. */
 struct process *process_start(const struct process_spec *spec, struct error *err);
@@ -57,5 +69,5 @@ void process_kill(struct process *process);
 void process_hold(struct process *process);
 void process_release(struct process *process);
 
-/* Frees the id of a process that has ended, and the rest once nobody holds it. */
-void process_forget(struct process *process);
+/* Lowers the standing of a process that has ended. */
+void process_retire(struct process *process, enum process_standing standing);

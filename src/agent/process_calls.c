@@ -13,12 +13,14 @@
         .timeout_ms = (params)->timeout_ms,                                                        \
         .stdin_data = (params)->stdin_data,                                                        \
         .keep_stdin = (keep),                                                                      \
+        .service = (params)->service,                                                              \
     })
 
 struct follower {
     struct rpc_call *call;
     struct process *process;
     bool owner; /* it is the `run` that started the process */
+    bool named; /* its caller chose the id, and so can ask again if the reply is lost */
     bool cancelled;
     struct input_feeder feeder;
     struct journal_reader readers[PROCESS_OUTPUTS];
@@ -66,7 +68,9 @@ static void on_wake(struct ev_loop *loop, ev_async *watcher, int events)
         reply_outcome(follower);
     }
     if (follower->owner)
-        process_forget(follower->process);
+        process_retire(follower->process, follower->named && !follower->cancelled
+                                              ? PROCESS_REPORTED
+                                              : PROCESS_FORGOTTEN);
     follower_free(follower);
 }
 
@@ -76,6 +80,8 @@ static void on_cancel(struct rpc_call *call)
 
     /* Without a peer, the daemon has gone and not the caller, who may come back and attach. */
     if (!follower->owner || !call->peer) {
+        for (int i = 0; i < PROCESS_OUTPUTS && !call->peer; i++)
+            journal_reader_keep_place(&follower->readers[i]);
         rpc_refuse(call, HUTCH_ERR_CANCELLED, "cancelled, and the process was left alone");
         follower_free(follower);
         return;
@@ -131,6 +137,7 @@ void agent_process_run(struct rpc_call *call, const struct hutch_process_run_par
     struct error err;
 
     follower->owner = true;
+    follower->named = params->process != NULL;
     if (open_streams(follower, params->stdin_stream, params->stdout_stream, params->stderr_stream,
                      &err) < 0 ||
         follow(follower, process_start(spec, &err), offsets, &err) < 0) {

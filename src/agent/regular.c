@@ -1,6 +1,9 @@
 #include "agent/regular.h"
 
+#include "base/fs.h"
+
 #include <fcntl.h>
+#include <string.h>
 
 #define FIRST_READ_SIZE (4 * KiB)
 
@@ -45,4 +48,29 @@ int regular_read_all(int fd, const char *path, size_t limit, struct buf *out, st
             return (int)size;
     }
     return error_set(err, HUTCH_ERR_TOO_LARGE, "%s is over %zu bytes long", path, limit);
+}
+
+int regular_load(const char *path, size_t limit, struct buf *out, struct error *err)
+{
+    struct stat status;
+    auto_close int fd = regular_open(path, &status, err);
+
+    return fd < 0 ? -1 : regular_read_all(fd, path, limit, out, err);
+}
+
+int regular_splice(const char *path, const struct buf *old, size_t offset, size_t size,
+                   const char *text, struct error *err)
+{
+    auto_close int fd = open(path, O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    auto_buf struct buf tail = {0};
+
+    buf_append(&tail, text, strlen(text));
+    if (offset + size < old->size)
+        buf_append(&tail, old->data + offset + size, old->size - offset - size);
+    /* Room is claimed first, so that a full disk leaves the file as it was. */
+    if (fd < 0 || fallocate(fd, FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)tail.size) < 0 ||
+        lseek(fd, (off_t)offset, SEEK_SET) < 0 || fs_write_all(fd, tail.data, tail.size, err) < 0 ||
+        ftruncate(fd, (off_t)(offset + tail.size)) < 0)
+        return error_sys(err, "cannot change %s", path);
+    return 0;
 }

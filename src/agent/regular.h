@@ -1,4 +1,4 @@
-/* Reading from a path that a command controls, where a FIFO or a device could hang the agent. */
+/* Using a path that a command controls, where a FIFO or a device could hang the agent. */
 #pragma once
 
 #include "base/buf.h"
@@ -17,3 +17,10 @@ ssize_t regular_read(int fd, const char *path, size_t limit, struct buf *out, st
 
 /* Fills an empty buffer with the file, whatever size it claims. Over `limit` is `too_large`. */
 int regular_read_all(int fd, const char *path, size_t limit, struct buf *out, struct error *err);
+
+/* The same, by path. */
+int regular_load(const char *path, size_t limit, struct buf *out, struct error *err);
+
+/* In a file that holds `old`, puts `text` in place of `size` bytes. It keeps its inode. */
+int regular_splice(const char *path, const struct buf *old, size_t offset, size_t size,
+                   const char *text, struct error *err);

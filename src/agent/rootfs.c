@@ -59,6 +59,8 @@ static const struct {
     {"/dev/stderr", "/proc/self/fd/2"},
 };
 
+static bool is_used;
+
 static int claim_parent(const char *path, struct error *err)
 {
     int size = (int)(strrchr(path, '/') - path);
@@ -155,7 +157,8 @@ static int make_upper(struct error *err)
 {
     struct stat root;
 
-    if (mkdir(DISK "/upper", 0755) < 0 && errno == EEXIST)
+    is_used = mkdir(DISK "/upper", 0755) < 0 && errno == EEXIST;
+    if (is_used)
         return 0;
     if (stat(IMAGE, &root) < 0 || chown(DISK "/upper", root.st_uid, root.st_gid) < 0 ||
         chmod(DISK "/upper", root.st_mode & ALLPERMS) < 0)
@@ -175,6 +178,11 @@ int rootfs_switch(struct error *err)
     return 0;
 }
 
+bool rootfs_is_used(void)
+{
+    return is_used;
+}
+
 /* This runs inside the new root, so that the image's links mean what they will mean to programs. */
 int rootfs_furnish(struct error *err)
 {
@@ -188,6 +196,8 @@ int rootfs_furnish(struct error *err)
         if (symlink(links[i].target, links[i].path) < 0)
             return error_sys(err, "cannot make the link %s", links[i].path);
     }
+    if (is_used)
+        return 0;
     /* /run is no tmpfs, which would hide the folders that an image's packages made there. */
     if (rootfs_claim_folder("/etc", err) < 0 || rootfs_claim_folder("/run", err) < 0 ||
         rootfs_claim_folder("/tmp", err) < 0)

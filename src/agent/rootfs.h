@@ -3,6 +3,8 @@
 
 #include "base/error.h"
 
+#include <stdbool.h>
+
 #define ROOTFS_CGROUPS "/sys/fs/cgroup"
 
 /* Gives the initramfs a /dev. */
@@ -10,6 +12,9 @@ int rootfs_mount_devices(struct error *err);
 
 /* Finds the two disks, makes their overlay the root, and empties the initramfs. */
 int rootfs_switch(struct error *err);
+
+/* Whether the disk has been booted before, so that what is on it may be the user's work. */
+bool rootfs_is_used(void);
 
 /* Adds what programs expect of a root, whatever the image has in its place. */
 int rootfs_furnish(struct error *err);

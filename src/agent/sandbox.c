@@ -1,6 +1,9 @@
 #include "agent/sandbox.h"
 
-#include "agent/rootfs.h"
+#include "agent/connections.h"
+#include "agent/freezer.h"
+#include "agent/hostname.h"
+#include "agent/process.h"
 #include "agent/routes.h"
 #include "rpc/value.h"
 
@@ -13,34 +16,10 @@
 #define ENTROPY_MAX 256
 #define NS_PER_S 1000000000
 
-#define HOSTS                                                                                      \
-    "127.0.0.1\tlocalhost\n"                                                                       \
-    "::1\tlocalhost ip6-localhost ip6-loopback\n"                                                  \
-    "127.0.1.1\t"
-
 const struct agent_guest_setup_params *sandbox;
 
 /* Opened at boot, since set-up is on the path of every create. */
-static int random_fd, hostname_fd, hosts_fd;
-
-static int rewrite(int fd, const char *before, const char *name)
-{
-    auto_buf struct buf text = {0};
-    off_t old_size = lseek(fd, 0, SEEK_END);
-
-    buf_printf(&text, "%s%s\n", before, name);
-    if (pwrite(fd, text.data, text.size, 0) < 0)
-        return -1;
-    return old_size > (off_t)text.size ? ftruncate(fd, (off_t)text.size) : 0;
-}
-
-static int set_name(const char *name, struct error *err)
-{
-    if (sethostname(name, strlen(name)) < 0 || rewrite(hostname_fd, "", name) < 0 ||
-        rewrite(hosts_fd, HOSTS, name) < 0)
-        return error_sys(err, "cannot set the host name to %s", name);
-    return 0;
-}
+static int random_fd;
 
 static int set_clock(uint64_t time_ns, struct error *err)
 {
@@ -69,9 +48,7 @@ int sandbox_init(struct error *err)
     random_fd = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
     if (random_fd < 0)
         return error_sys(err, "cannot open /dev/urandom");
-    hostname_fd = rootfs_claim_file("/etc/hostname", err);
-    hosts_fd = rootfs_claim_file("/etc/hosts", err);
-    return hostname_fd < 0 || hosts_fd < 0 ? -1 : set_name(SANDBOX_UNNAMED, err);
+    return hostname_init(err);
 }
 
 int sandbox_require(struct error *err)
@@ -103,14 +80,38 @@ void agent_guest_setup(struct rpc_call *call, const struct agent_guest_setup_par
 {
     struct error err;
 
+    if (sandbox)
+        hostname_cede_files();
     sandbox_forget();
     if (set_clock(params->time_ns, &err) < 0 || reseed(params->entropy, &err) < 0 ||
-        set_name(params->hostname, &err) < 0) {
+        hostname_set(params->hostname, &err) < 0) {
         rpc_fail(call, &err);
         return;
     }
     sandbox = rpc_value_copy(&rpc_type_guest_setup_params, params);
+    processes_note_activity();
+    if (freezer_is_on())
+        connections_reset();
+    freezer_thaw();
     rpc_reply(call, NULL);
+}
+
+void agent_guest_thaw(struct rpc_call *call, const struct agent_guest_thaw_params *params)
+{
+    struct error err;
+    int status = set_clock(params->time_ns, &err);
+
+    /* Nobody waits for the answer, and a wrong clock is better than a guest that never runs. */
+    freezer_thaw();
+    if (status < 0)
+        rpc_fail(call, &err);
+    else
+        rpc_reply(call, NULL);
+}
+
+void agent_guest_activity(struct rpc_call *call, const struct hutch_empty *params)
+{
+    rpc_reply(call, &(struct agent_guest_activity_result){processes_idle_ms(), cgroups_cpu_us()});
 }
 
 void agent_guest_quiesce(struct rpc_call *call, const struct hutch_empty *params)

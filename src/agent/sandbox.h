@@ -4,9 +4,6 @@
 #include "base/fs.h"
 #include "rpc/schema.h"
 
-/* The host name of a guest that is not set up. */
-#define SANDBOX_UNNAMED "hutch"
-
 /* The parameters of the latest `guest.setup`, or NULL. */
 extern const struct agent_guest_setup_params *sandbox;
 

@@ -4,8 +4,9 @@
 #include "agent/rootfs.h"
 #include "agent/routes.h"
 #include "base/fs.h"
+#include "base/mem.h"
+#include "base/text.h"
 
-#include <fcntl.h>
 #include <string.h>
 
 #define OWN_FILE "/etc/hutch/ca.pem"
@@ -54,35 +55,58 @@ struct hutch_pairs trust_variables(void)
     return (struct hutch_pairs){variables, bundle[0] ? ARRAY_SIZE(variables) : 0};
 }
 
-static int append_once(const char *path, const char *certificate, struct error *err)
+/* `former` is the authority that the disk trusted before, or NULL. */
+static int extend_bundle(const char *path, const char *certificate, const char *former,
+                         struct error *err)
 {
-    auto_close int fd = open(path, O_RDWR | O_APPEND | O_CLOEXEC);
+    auto_buf struct buf old = {0};
+    auto_free char *appendix = NULL;
+    const char *text, *at;
+
+    if (regular_load(path, BUNDLE_SIZE_MAX, &old, err) < 0)
+        return -1;
+    text = buf_text(&old);
+    at = former ? strstr(text, former) : NULL;
+    if (at)
+        return regular_splice(path, &old, (size_t)(at - text), strlen(former), certificate, err);
+    if (strstr(text, certificate))
+        return 0;
+    appendix = mem_printf("\n%s", certificate); /* the old last line may lack its end */
+    return regular_splice(path, &old, old.size, 0, appendix, err);
+}
+
+/* Empty if it cannot be read. */
+static const char *contents_of(const char *path, struct buf *text)
+{
+    struct error absent;
+
+    return regular_load(path, BUNDLE_SIZE_MAX, text, &absent) < 0 ? "" : buf_text(text);
+}
+
+/* A disk that has it already may be full. */
+static int put_once(const char *path, const char *certificate, struct error *err)
+{
     auto_buf struct buf old = {0};
 
-    if (fd < 0)
-        return error_sys(err, "cannot open %s", path);
-    if (regular_read_all(fd, path, BUNDLE_SIZE_MAX, &old, err) < 0)
-        return -1;
-    if (strstr(buf_text(&old), certificate))
+    if (text_equal(contents_of(path, &old), certificate))
         return 0;
-    /* The old last line may lack its end. */
-    if (fs_write_all(fd, "\n", 1, err) < 0 ||
-        fs_write_all(fd, certificate, strlen(certificate), err) < 0)
-        return error_wrap(err, "%s", path);
-    return 0;
+    return rootfs_put_file(path, certificate, err);
 }
 
 /* Returns the bundle for the variables to name, or NULL. */
 static const char *extend_bundles(const char *certificate, struct error *err)
 {
-    const char *first = NULL;
+    auto_buf struct buf own = {0};
+    const char *former = contents_of(OWN_FILE, &own), *first = NULL;
 
+    if (!strstr(former, "-----END CERTIFICATE-----") || text_equal(former, certificate))
+        former = NULL;
     for (size_t i = 0; i < ARRAY_SIZE(bundles); i++) {
         struct stat status;
 
         if (stat(bundles[i], &status) < 0 || !S_ISREG(status.st_mode))
             continue;
-        if (append_once(bundles[i], certificate, err) < 0)
+        if (extend_bundle(bundles[i], certificate, former, err) < 0)
             return NULL;
         first = first ?: bundles[i];
     }
@@ -95,7 +119,7 @@ static int drop_anchors(const char *certificate, struct error *err)
 {
     for (size_t i = 0; i < ARRAY_SIZE(anchors); i++) {
         if (access(anchors[i].only_with, F_OK) == 0 &&
-            rootfs_put_file(anchors[i].path, certificate, err) < 0)
+            put_once(anchors[i].path, certificate, err) < 0)
             return -1;
     }
     return 0;
@@ -106,11 +130,17 @@ static int link_by_hash(const char *hash, struct error *err)
 {
     if (rootfs_claim_folder(HASHED_FOLDER, err) < 0)
         return -1;
-    for (unsigned n = 0; symlink(OWN_FILE, fs_path(HASHED_FOLDER "/%s.%u", hash, n)) < 0; n++) {
+    for (unsigned n = 0;; n++) {
+        const char *path = fs_path(HASHED_FOLDER "/%s.%u", hash, n);
+        char target[sizeof OWN_FILE + 1] = "";
+
+        if (readlink(path, target, sizeof target - 1) > 0 && text_equal(target, OWN_FILE))
+            return 0;
+        if (symlink(OWN_FILE, path) == 0)
+            return 0;
         if (errno != EEXIST)
             return error_sys(err, "cannot make a link in " HASHED_FOLDER);
     }
-    return 0;
 }
 
 void agent_guest_trust(struct rpc_call *call, const struct agent_guest_trust_params *params)
@@ -118,7 +148,7 @@ void agent_guest_trust(struct rpc_call *call, const struct agent_guest_trust_par
     struct error err;
     const char *path = extend_bundles(params->certificate, &err);
 
-    if (!path || rootfs_put_file(OWN_FILE, params->certificate, &err) < 0 ||
+    if (!path || put_once(OWN_FILE, params->certificate, &err) < 0 ||
         drop_anchors(params->certificate, &err) < 0 ||
         link_by_hash(params->subject_hash, &err) < 0) {
         error_prefix(&err, "cannot make the guest trust the sandbox authority");

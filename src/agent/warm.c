@@ -5,6 +5,8 @@
  */
 #include "agent/routes.h"
 
+#include "agent/freezer.h"
+#include "agent/hostname.h"
 #include "agent/sandbox.h"
 #include "base/clock.h"
 #include "base/mem.h"
@@ -85,13 +87,13 @@ static void rehearse(struct rehearsal *rehearsal)
 {
     uint8_t entropy[32];
     struct agent_guest_setup_params setup = {
-        .hostname = SANDBOX_UNNAMED,
+        .hostname = HOSTNAME_NONE,
         .time_ns = clock_read_ns(CLOCK_REALTIME) + CLOCK_LEAD_NS,
         .entropy = {entropy, sizeof entropy},
         .env = {&(struct hutch_pair){"LANG", "C"}, 1},
     };
     struct hutch_process_run_params run = {
-        .sandbox = SANDBOX_UNNAMED,
+        .sandbox = HOSTNAME_NONE,
         .argv = {(const char *[]){"true"}, 1},
         .timeout_ms = COMMAND_TIMEOUT_MS,
         .stdout_stream = rehearsal->rounds % 2,
@@ -129,8 +131,13 @@ static void on_rested(struct ev_loop *loop, ev_timer *watcher, int events)
 
 void agent_guest_warm(struct rpc_call *call, const struct hutch_empty *params)
 {
-    struct rehearsal *rehearsal = mem_new(struct rehearsal);
+    struct rehearsal *rehearsal;
 
+    if (freezer_is_on()) {
+        rpc_reply(call, NULL);
+        return;
+    }
+    rehearsal = mem_new(struct rehearsal);
     rehearsal->call = call;
     rpc_peer_init(&rehearsal->client, NULL, on_client_output);
     rpc_peer_init(&rehearsal->server, &agent_service, on_server_output);

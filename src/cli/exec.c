@@ -22,7 +22,8 @@ struct exec {
     {'w', "workdir", "DIR", flag_text, &(exec)->params.cwd, "the working folder"}, \
     {'u', "user", "USER[:GROUP]", flag_text, &(exec)->params.user, "by name or number"}, \
     {0, "timeout", "DURATION", flag_ms, &(exec)->params.timeout_ms, \
-     "kill the command after this long, such as 30s or 5m"}
+     "kill the command after this long, such as 30s or 5m"}, \
+    {0, "service", NULL, flag_switch, &(exec)->params.service, "do not keep the sandbox awake"}
 /* clang-format on */
 
 static void exec_fini(struct exec *exec)
@@ -95,6 +96,7 @@ static int run_detached(struct cli *cli, const struct hutch_process_run_params *
         .cwd = command->cwd,
         .user = command->user,
         .timeout_ms = command->timeout_ms,
+        .service = command->service,
     };
 
     if (hutch_process_start(cli->hutch, &params, &started) < 0)

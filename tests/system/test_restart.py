@@ -11,6 +11,7 @@ from contextlib import suppress
 import pytest
 
 from harness.env import wait_until
+from harness.rpc import WINDOW
 
 KEEP = {"daemon.on_exit": "keep"}
 PIDFD_GETFD = 438
@@ -39,6 +40,29 @@ def test_the_next_daemon_adopts_a_sandbox_and_its_output_goes_on(new_daemon, how
 
     newcomer = daemon.machine_of(client.create())
     assert (newcomer / "root/disk").stat().st_uid != (machine / "root/disk").stat().st_uid
+
+
+def test_output_that_was_lost_with_the_daemon_is_still_there(new_daemon):
+    daemon = new_daemon().start(KEEP)
+    client = daemon.connect()
+    box = client.create()
+    whole = b"".join(b"%d\n" % n for n in range(1, 400_001))
+    box.run("echo", "missed", process="answered")
+    client.grants_credit = False
+    script = "seq 400000; cat"
+    box.send(
+        "process.run", argv=["sh", "-c", script], process="job", stdin_stream=1, stdout_stream=2
+    )
+    client.pump_until(lambda: len(client.received[2]) == WINDOW)
+    daemon.stop(signal.SIGKILL)
+
+    box = box.through(client := daemon.start().connect())
+    assert box.call("process.attach", process="answered")["stdout"] == b"missed\n"
+    assert box.sh("echo again", process="answered") == "again\n"
+    request = box.send("process.attach", process="job", stdin_stream=1, stdout_stream=2)
+    client.upload(1, b"fed", request)
+    assert client.wait(request)["stdout_dropped"] == 0
+    assert client.received[2] == whole + b"fed"
 
 
 def test_a_clean_stop_answers_the_calls_under_way(new_daemon):
