@@ -6,6 +6,7 @@ libstore_a_SOURCES = \
 	src/store/snapshot.c src/store/snapshot.h \
 	src/store/sql.c src/store/sql.h \
 	src/store/store.c src/store/store.h \
+	src/store/survey.c src/store/survey.h \
 	src/store/trail.c src/store/trail.h
 
 store_libs = libstore.a $(SQLITE_LIBS) $(JANSSON_LIBS) $(XXHASH_LIBS)

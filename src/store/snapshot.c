@@ -7,9 +7,9 @@
 #include "rpc/encode.h"
 #include "rpc/frame.h"
 #include "rpc/value.h"
+#include "store/survey.h"
 
 #include <endian.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -22,41 +22,10 @@
 #define CHUNK_SIZE_MAX (256 * MiB)
 #define CHUNKS_MAX 65536 /* in a file, so that the manifest of a large one stays small */
 
-/* Fills in a file's size and checksums. Holes are not read, and count as the zeros they are. */
-static int survey(const char *folder, size_t chunk_size, struct stored_snapshot_file *file,
-                  struct buf *checksums, struct error *err)
-{
-    const char *path = fs_path("%s/%s", folder, file->name);
-    auto_close int fd = open(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-    auto_free uint8_t *chunk = mem_zalloc(chunk_size);
-    struct stat status;
-    off_t data = -1;
-
-    if (fd < 0 || fstat(fd, &status) < 0)
-        return error_sys(err, "cannot open %s", path);
-    for (off_t offset = 0; offset < status.st_size; offset += (off_t)chunk_size) {
-        uint64_t checksum = 0;
-
-        if (data < offset && (data = lseek(fd, offset, SEEK_DATA)) < 0)
-            data = errno == ENXIO ? status.st_size : offset;
-        if (data < MIN(offset + (off_t)chunk_size, status.st_size)) {
-            ssize_t size = pread(fd, chunk, chunk_size, offset);
-
-            if (size <= 0)
-                return error_sys(err, "cannot read %s", path);
-            if (!mem_is_zero(chunk, (size_t)size))
-                checksum = htole64(XXH3_64bits(chunk, (size_t)size));
-        }
-        buf_append(checksums, &checksum, sizeof checksum);
-    }
-    file->size = (uint64_t)status.st_size;
-    file->checksums = (struct hutch_bytes){checksums->data, checksums->size};
-    return 0;
-}
-
 struct listing {
-    const char *folder;
+    const char *folder, *earlier;
     size_t chunk_size, count;
+    struct stored_snapshot_manifest *known; /* the earlier one's, if it has one */
     struct stored_snapshot_file files[FILES_MAX];
     const struct stored_snapshot_file *items[FILES_MAX];
     struct buf names[FILES_MAX], checksums[FILES_MAX];
@@ -68,11 +37,29 @@ static void listing_fini(struct listing *listing)
         buf_fini(&listing->names[i]);
         buf_fini(&listing->checksums[i]);
     }
+    rpc_value_free(listing->known);
+}
+
+static const struct stored_snapshot_file *known_file(const struct listing *listing,
+                                                     const char *name)
+{
+    const struct stored_snapshot_manifest *known = listing->known;
+
+    for (size_t i = 0; known && known->chunk_size == listing->chunk_size && i < known->files.count;
+         i++) {
+        if (text_equal(known->files.items[i]->name, name))
+            return known->files.items[i];
+    }
+    return NULL;
 }
 
 static int list_file(void *arg, const char *name, struct error *err)
 {
     struct listing *listing = arg;
+    const struct stored_snapshot_file *known = known_file(listing, name);
+    const struct survey_hint *hint =
+        known ? &(struct survey_hint){fs_path("%s/%s", listing->earlier, name), known->checksums}
+              : NULL;
     size_t i = listing->count;
 
     if (text_equal(name, IMAGE) || text_equal(name, MANIFEST))
@@ -82,8 +69,12 @@ static int list_file(void *arg, const char *name, struct error *err)
     buf_printf(&listing->names[i], "%s", name);
     listing->files[i].name = buf_text(&listing->names[i]);
     listing->items[i] = &listing->files[i];
-    return survey(listing->folder, listing->chunk_size, &listing->files[i], &listing->checksums[i],
-                  err);
+    if (survey_file(fs_path("%s/%s", listing->folder, name), listing->chunk_size, hint,
+                    &listing->files[i].size, &listing->checksums[i], err) < 0)
+        return -1;
+    listing->files[i].checksums =
+        (struct hutch_bytes){listing->checksums[i].data, listing->checksums[i].size};
+    return 0;
 }
 
 static uint64_t modified_ns(const struct stat *status)
@@ -115,15 +106,17 @@ static int write_manifest(const char *folder, struct stored_snapshot_manifest ma
     return fs_replace(fs_path("%s/" MANIFEST, folder), encoded.data, encoded.size, 0444, err);
 }
 
-int snapshot_seal(const char *folder, struct stored_snapshot_manifest manifest, struct error *err)
+int snapshot_seal_after(const char *folder, const char *earlier,
+                        struct stored_snapshot_manifest manifest, struct error *err)
 {
-    auto_with(listing_fini) struct listing listing = {folder, CHUNK_SIZE_MIN};
+    auto_with(listing_fini) struct listing listing = {folder, earlier, CHUNK_SIZE_MIN};
     struct stat image;
 
     while (MAX(manifest.memory_mib, manifest.disk_mib) * MiB / listing.chunk_size > CHUNKS_MAX)
         listing.chunk_size *= 2;
     if (lstat(fs_path("%s/" IMAGE, folder), &image) < 0)
         return error_sys(err, "cannot find %s/" IMAGE, folder);
+    listing.known = earlier ? snapshot_read_manifest(earlier, &(struct error){0}) : NULL;
     if (fs_each(folder, list_file, &listing, err) < 0)
         return -1;
 
@@ -134,6 +127,11 @@ int snapshot_seal(const char *folder, struct stored_snapshot_manifest manifest, 
     manifest.files.items = listing.items;
     manifest.files.count = listing.count;
     return write_manifest(folder, manifest, err);
+}
+
+int snapshot_seal(const char *folder, struct stored_snapshot_manifest manifest, struct error *err)
+{
+    return snapshot_seal_after(folder, NULL, manifest, err);
 }
 
 int snapshot_publish(const char *draft, const char *folder, struct error *err)
@@ -245,12 +243,13 @@ int snapshot_verify(const char *folder, struct error *err)
         return -1;
     for (size_t i = 0; i < manifest->files.count; i++) {
         const struct stored_snapshot_file *wanted = manifest->files.items[i];
-        struct stored_snapshot_file found = {.name = wanted->name};
         auto_buf struct buf checksums = {0};
+        uint64_t size;
 
-        if (survey(folder, manifest->chunk_size, &found, &checksums, err) < 0)
+        if (survey_file(fs_path("%s/%s", folder, wanted->name), manifest->chunk_size, NULL, &size,
+                        &checksums, err) < 0)
             return blame(err);
-        if (found.size != wanted->size || checksums.size != wanted->checksums.size ||
+        if (size != wanted->size || checksums.size != wanted->checksums.size ||
             (checksums.size && memcmp(checksums.data, wanted->checksums.data, checksums.size) != 0))
             return mismatch(folder, wanted->name, err);
     }

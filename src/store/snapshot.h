@@ -15,6 +15,13 @@
  */
 int snapshot_seal(const char *folder, struct stored_snapshot_manifest manifest, struct error *err);
 
+/*
+ * The same, without reading what is a reflink of the files of an `earlier` snapshot. That is only a
+ * hint: it may be NULL, unrelated or gone.
+ */
+int snapshot_seal_after(const char *folder, const char *earlier,
+                        struct stored_snapshot_manifest manifest, struct error *err);
+
 /* Gives a sealed folder its name, on stable storage. */
 int snapshot_publish(const char *draft, const char *folder, struct error *err);
 

@@ -34,7 +34,7 @@ static bool is_same_series(const char *a, const char *b)
 
     if (a[size] == '.')
         size += 1 + strspn(a + size + 1, "0123456789");
-    return strncmp(a, b, size) == 0 && (b[size] < '0' || b[size] > '9');
+    return size > 0 && strncmp(a, b, size) == 0 && (b[size] < '0' || b[size] > '9');
 }
 
 /* What follows "KEY: " in lines like those of /proc/cpuinfo. */

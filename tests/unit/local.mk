@@ -16,10 +16,11 @@ unit_tests_SOURCES = \
 	tests/unit/test_grant.c tests/unit/test_inject.c tests/unit/test_mask.c \
 	tests/unit/test_peer.c tests/unit/test_sock.c tests/unit/test_spawn.c \
 	tests/unit/test_stream.c tests/unit/test_text.c tests/unit/test_units.c \
+	tests/unit/test_snapshot.c tests/unit/test_vmm_save.c \
 	tests/unit/test_vectors.c tests/unit/test_vmm.c tests/unit/test_workers.c
 unit_tests_CPPFLAGS = $(AM_CPPFLAGS) -DVECTORS_PATH='"$(abs_srcdir)/proto-spec/vectors.json"' \
 	-DFIRECRACKER_RECORDING='"$(abs_srcdir)/tests/unit/firecracker.json"'
-unit_tests_LDADD = $(egress_libs) $(resolver_libs) $(store_libs) $(net_libs) $(gate_libs) \
+unit_tests_LDADD = $(egress_libs) $(resolver_libs) $(store_libs) $(image_libs) $(net_libs) $(gate_libs) \
 	$(policy_libs) $(vmm_libs) $(rpc_libs) $(EV_LIBS) $(JANSSON_LIBS) $(CMOCKA_LIBS)
 
 # These replace the gate's connections, so they cannot share a program with the tests of those.

@@ -185,11 +185,34 @@ static void play_restore(struct scene *scene, struct cut cut)
     assert_ok(carry_out(scene, VMM_LOAD, cut));
     assert_ok(carry_out(scene, VMM_RESUME, cut));
     assert_ok(carry_out(scene, VMM_PAUSE, cut));
+    assert_ok(carry_out(scene, VMM_PAUSE, cut));
+    assert_ok(carry_out(scene, VMM_SAVE, cut));
+    assert_ok(carry_out(scene, VMM_RESUME, cut));
+    assert_ok(carry_out(scene, VMM_RESUME, cut));
+    assert_ok(carry_out(scene, VMM_PAUSE, cut));
+    scene->vmm.lost_track = true;
+    assert_ok(carry_out(scene, VMM_SAVE, cut));
+    assert_ok(carry_out(scene, VMM_SAVE, cut));
 }
 
-static void a_guest_is_restored_under_the_limits_of_the_day(void **state)
+static void a_guest_is_restored_under_the_limits_of_the_day_and_saved(void **state)
 {
     replay("restore", play_restore);
+}
+
+static void play_full_disk(struct scene *scene, struct cut cut)
+{
+    assert_ok(carry_out(scene, VMM_LOAD, cut));
+    assert_ok(carry_out(scene, VMM_RESUME, cut));
+    assert_ok(carry_out(scene, VMM_PAUSE, cut));
+    assert_refused(carry_out(scene, VMM_SAVE, cut), HUTCH_ERR_NO_SPACE, "disk is full");
+    assert_refused(carry_out(scene, VMM_SAVE, cut), HUTCH_ERR_NO_SPACE, "disk is full");
+    assert_ok(carry_out(scene, VMM_RESUME, cut));
+}
+
+static void a_full_disk_refuses_the_save_and_no_more(void **state)
+{
+    replay("full disk", play_full_disk);
 }
 
 static void play_no_kernel(struct scene *scene, struct cut cut)
@@ -276,6 +299,66 @@ static void a_refusal_needs_no_reason(void **state)
     assert_string_equal(scene.op.err.message, "Firecracker refused PATCH /vm: no reason");
 }
 
+static void expect_request(struct scene *scene, const char *words)
+{
+    auto_buf struct buf heard = {0};
+
+    require(unread(scene) > 0);
+    buf_read(&heard, scene->server, 4 * KiB);
+    assert_contains(buf_text(&heard), words);
+}
+
+static void refuse(struct scene *scene, const char *reason)
+{
+    auto_buf struct buf reply = {0};
+
+    buf_printf(&reply, "HTTP/1.1 400 \r\nContent-Length: %zu\r\n\r\n{\"fault_message\":\"%s\"}",
+               strlen(reason) + strlen("{'fault_message':''}"), reason);
+    say(scene, buf_text(&reply), reply.size);
+    turn(scene);
+}
+
+static void after_a_failed_sync_or_an_unknown_failure_the_next_save_is_full(void **state)
+{
+    static const char *const reasons[] = {
+        "Cannot perform sync_all on the memory backing file: No space left on device",
+        "Cannot get dirty bitmap"};
+
+    for (size_t i = 0; i < ARRAY_SIZE(reasons); i++) {
+        auto_with(scene_fini) struct scene scene;
+
+        begin_pause(&scene);
+        expect_request(&scene, "Paused");
+        say(&scene, SUCCESS, strlen(SUCCESS));
+        turn(&scene);
+        begin(&scene, VMM_SAVE);
+        expect_request(&scene, "Diff");
+        refuse(&scene, reasons[i]);
+        assert_true(scene.op.failed && !scene.vmm.failed);
+        begin(&scene, VMM_SAVE);
+        expect_request(&scene, "Full");
+        refuse(&scene, "No space left on device");
+        begin(&scene, VMM_SAVE);
+        expect_request(&scene, "Full");
+        refuse(&scene, "");
+    }
+}
+
+static void a_command_waits_for_one_that_was_forgotten(void **state)
+{
+    auto_with(scene_fini) struct scene scene;
+
+    begin_pause(&scene);
+    expect_request(&scene, "Paused");
+    vmm_forget_command(&scene.vmm);
+    vmm_command(&scene.vmm, VMM_RESUME, &scene.op);
+    refuse(&scene, "the pause");
+    expect_request(&scene, "Resumed");
+    say(&scene, SUCCESS, strlen(SUCCESS));
+    turn(&scene);
+    assert_false(op_busy(&scene.op) || scene.op.failed);
+}
+
 static void a_hangup_is_left_for_the_exit_to_explain(void **state)
 {
     auto_with(scene_fini) struct scene scene;
@@ -292,7 +375,10 @@ int firecracker_tests(void)
 {
     const struct CMUnitTest tests[] = {
         folder_test(a_guest_is_booted_paused_and_saved),
-        folder_test(a_guest_is_restored_under_the_limits_of_the_day),
+        folder_test(a_guest_is_restored_under_the_limits_of_the_day_and_saved),
+        folder_test(a_full_disk_refuses_the_save_and_no_more),
+        folder_test(after_a_failed_sync_or_an_unknown_failure_the_next_save_is_full),
+        folder_test(a_command_waits_for_one_that_was_forgotten),
         folder_test(a_refusal_is_quoted_and_drops_the_requests_behind_it),
         folder_test(a_socket_that_comes_late_is_waited_for),
         folder_test(nonsense_fails_the_vmm),
