@@ -28,6 +28,7 @@ ARFLAGS = cr
 include proto-spec/local.mk
 include src/base/local.mk
 include src/rpc/local.mk
+include src/tree/local.mk
 include src/image/local.mk
 include src/store/local.mk
 include src/policy/local.mk

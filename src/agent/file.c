@@ -3,6 +3,9 @@
 #include "agent/routes.h"
 #include "agent/sandbox.h"
 
+#include <fcntl.h>
+#include <string.h>
+
 int file_enter(struct file_target *target, const char *path, const char *user, struct error *err)
 {
     if (sandbox_require(err) < 0 || sandbox_resolve(path, target->path, err) < 0 ||
@@ -18,6 +21,7 @@ struct hutch_file file_describe(const struct stat *status)
     return (struct hutch_file){
         .type = S_ISREG(status->st_mode)   ? HUTCH_FILE_TYPE_FILE
                 : S_ISDIR(status->st_mode) ? HUTCH_FILE_TYPE_FOLDER
+                : S_ISLNK(status->st_mode) ? HUTCH_FILE_TYPE_LINK
                                            : HUTCH_FILE_TYPE_OTHER,
         .size = (uint64_t)status->st_size,
         .mode = status->st_mode & ALLPERMS,
@@ -28,29 +32,65 @@ struct hutch_file file_describe(const struct stat *status)
     };
 }
 
-static int stat_as(const struct hutch_file_stat_params *params, struct stat *status,
-                   struct error *err)
+int file_inspect(int folder, const char *name, int flags, struct hutch_file *file,
+                 char target[PATH_MAX])
 {
-    struct file_target target;
-    int result;
+    struct stat status;
+    ssize_t size;
 
-    if (file_enter(&target, params->path, params->user, err) < 0)
+    if (fstatat(folder, name, &status, flags) < 0)
         return -1;
-    result = stat(target.path, status) < 0 ? error_path(err, "cannot find %s", target.path) : 0;
+    *file = file_describe(&status);
+    size = S_ISLNK(status.st_mode) ? readlinkat(folder, name, target, PATH_MAX - 1) : 0;
+    if (size > 0) {
+        target[size] = '\0';
+        file->target = target;
+    }
+    return 0;
+}
+
+int file_make_folders(const char *path, struct error *err)
+{
+    for (const char *slash = path; *slash;) {
+        slash = strchrnul(slash + 1, '/');
+        if (mkdir(fs_path("%.*s", (int)(slash - path), path), 0755) < 0 && errno != EEXIST)
+            return error_path(err, "cannot make the folder %s", path);
+    }
+    return 0;
+}
+
+static void serve(struct rpc_call *call, const char *path, const char *user, int stat_flags,
+                  int (*act)(const char *path, const void *params, struct error *err),
+                  const void *params)
+{
+    bool describes = call->method->result == &rpc_type_file;
+    struct file_target target;
+    struct hutch_file file;
+    char link[PATH_MAX];
+    struct error err;
+    int result = file_enter(&target, path, user, &err);
+
+    if (result == 0 && act)
+        result = act(target.path, params, &err);
+    if (result == 0 && describes &&
+        file_inspect(AT_FDCWD, target.path, stat_flags, &file, link) < 0)
+        result = error_path(&err, "cannot find %s", target.path);
     user_leave();
-    return result;
+    if (result < 0)
+        rpc_fail(call, &err);
+    else
+        rpc_reply(call, describes ? &file : NULL);
+}
+
+void file_serve(struct rpc_call *call, const char *path, const char *user,
+                int (*act)(const char *path, const void *params, struct error *err),
+                const void *params)
+{
+    serve(call, path, user, 0, act, params);
 }
 
 void agent_file_stat(struct rpc_call *call, const struct hutch_file_stat_params *params)
 {
-    struct hutch_file file;
-    struct stat status;
-    struct error err;
-
-    if (stat_as(params, &status, &err) < 0) {
-        rpc_fail(call, &err);
-        return;
-    }
-    file = file_describe(&status);
-    rpc_reply(call, &file);
+    serve(call, params->path, params->user, params->no_follow ? AT_SYMLINK_NOFOLLOW : 0, NULL,
+          NULL);
 }

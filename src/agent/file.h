@@ -2,8 +2,8 @@
 #pragma once
 
 #include "agent/user.h"
+#include "rpc/peer.h"
 
-#include <hutch/types.h>
 #include <sys/stat.h>
 
 /* The file that a call is about, and who it acts as. */
@@ -17,3 +17,18 @@ struct file_target {
 int file_enter(struct file_target *target, const char *path, const char *user, struct error *err);
 
 struct hutch_file file_describe(const struct stat *status);
+
+/* As fstatat(), which takes the `flags`. What a link says is kept in `target`. */
+int file_inspect(int folder, const char *name, int flags, struct hutch_file *file,
+                 char target[PATH_MAX]);
+
+/* Makes a folder and its parents, unless they are there. */
+int file_make_folders(const char *path, struct error *err);
+
+/*
+ * Serves a call that is over at once. Runs `act` on the absolute path as the user, and replies:
+ * with a description of that path, if the method's result is a `file`.
+ */
+void file_serve(struct rpc_call *call, const char *path, const char *user,
+                int (*act)(const char *path, const void *params, struct error *err),
+                const void *params);

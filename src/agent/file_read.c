@@ -15,6 +15,7 @@ struct download {
     char *path;
     int fd;
     struct hutch_file file;
+    uint64_t left;   /* of the range */
     struct buf data; /* read ahead of the credit, so that finding the end takes none */
     struct rpc_stream stream;
     struct backlog_turn turn;
@@ -38,6 +39,17 @@ static void finish(struct download *download, const struct error *err)
     free(download);
 }
 
+/* Appends the next piece of the range to `data`, and returns its size: 0 at the end, or -1. */
+static ssize_t read_more(struct download *download, struct error *err)
+{
+    size_t wanted = MIN(download->left, CHUNK_SIZE);
+    ssize_t size =
+        wanted ? regular_read(download->fd, download->path, wanted, &download->data, err) : 0;
+
+    download->left -= (uint64_t)MAX(size, 0);
+    return size;
+}
+
 static void send_stream(struct rpc_stream *stream)
 {
     struct download *download = container_of(stream, struct download, stream);
@@ -45,8 +57,7 @@ static void send_stream(struct rpc_stream *stream)
     struct error err;
 
     for (;;) {
-        ssize_t held = (ssize_t)data->size
-                           ?: regular_read(download->fd, download->path, CHUNK_SIZE, data, &err);
+        ssize_t held = (ssize_t)data->size ?: read_more(download, &err);
         size_t size = rpc_stream_room(stream);
 
         if (held <= 0) {
@@ -65,16 +76,18 @@ static void send_inline(struct ev_loop *loop, ev_async *watcher, int events)
 {
     struct download *download = container_of(watcher, struct download, wake);
     struct error err;
+    ssize_t size;
 
     if (!backlog_take_turn(&download->turn, download->call->peer, watcher))
         return;
-    if (regular_read_all(download->fd, download->path, INLINE_MAX, &download->data, &err) == 0) {
-        finish(download, NULL);
-        return;
-    }
-    if (err.code == HUTCH_ERR_TOO_LARGE)
-        (void)error_set(&err, err.code, "%s; read it with a stream", err.message);
-    finish(download, &err);
+    do
+        size = read_more(download, &err);
+    while (size > 0 && download->data.size <= INLINE_MAX);
+    if (size > 0)
+        (void)error_set(&err, HUTCH_ERR_TOO_LARGE,
+                        "over %llu bytes of %s are wanted; read it with a stream, or in ranges",
+                        INLINE_MAX, download->path);
+    finish(download, size ? &err : NULL);
 }
 
 static void on_cancel(struct rpc_call *call)
@@ -100,9 +113,18 @@ static int begin(struct download *download, const struct hutch_file_read_params 
         return -1;
     download->path = mem_strdup(target.path);
     download->file = file_describe(&status);
-    if (!params->stream)
-        return 0;
-    return rpc_stream_open(&download->stream, download->call->peer, params->stream, err);
+    download->left = params->length ?: UINT64_MAX;
+    /* EINVAL: no file could be that long. */
+    if (params->offset && lseek(download->fd, (off_t)params->offset, SEEK_SET) < 0) {
+        if (errno != EINVAL)
+            return error_path(err, "cannot seek in %s", target.path);
+        download->left = 0;
+    }
+    if (params->stream &&
+        rpc_stream_open(&download->stream, download->call->peer, params->stream, err) < 0)
+        return -1;
+    download->stream.offset = params->offset;
+    return 0;
 }
 
 void agent_file_read(struct rpc_call *call, const struct hutch_file_read_params *params)

@@ -1,6 +1,7 @@
 /*
  * file.write. The bytes go to a file without a name, in the nearest folder that exists. Only when
  * they are all there does it get its missing folders and its name, so giving up is just a close().
+ * An append goes straight to the file.
  */
 #include "agent/routes.h"
 
@@ -23,6 +24,8 @@ struct upload {
     int existing; /* the length of the part of the path that was a folder at the start */
     int fd;
     mode_t mode;
+    uint64_t modified_ms;
+    bool appends, sets_mode;
     struct rpc_stream stream;
 };
 
@@ -98,6 +101,20 @@ static int open_draft(struct upload *upload, struct error *err)
     return upload->fd < 0 ? cannot_write(upload, err) : 0;
 }
 
+static int open_end(struct upload *upload, struct error *err)
+{
+    const char *path = upload->target.path;
+    struct stat status;
+
+    if (file_make_folders(fs_path("%.*s/", parent_length(path, strlen(path)), path), err) < 0)
+        return -1;
+    upload->fd = open(path, O_WRONLY | O_APPEND | O_CREAT | O_NONBLOCK | O_NOCTTY | O_CLOEXEC,
+                      upload->mode & ACCESSPERMS);
+    if (upload->fd < 0 || fstat(upload->fd, &status) < 0)
+        return cannot_write(upload, err);
+    return regular_require(path, &status, err);
+}
+
 static int append(struct upload *upload, const void *data, size_t size, struct error *err)
 {
     if (fs_write_all(upload->fd, data, size, err) == 0)
@@ -124,6 +141,19 @@ static int name_draft(struct upload *upload, struct error *err)
     return -1;
 }
 
+static int set_attributes(struct upload *upload, struct stat *status, struct error *err)
+{
+    const struct timespec times[] = {
+        {.tv_nsec = UTIME_OMIT},
+        {(time_t)(upload->modified_ms / 1000), (long)(upload->modified_ms % 1000) * 1000000},
+    };
+
+    if ((upload->sets_mode && fchmod(upload->fd, upload->mode) < 0) ||
+        (upload->modified_ms && futimens(upload->fd, times) < 0) || fstat(upload->fd, status) < 0)
+        return cannot_write(upload, err);
+    return 0;
+}
+
 static int publish(struct upload *upload, struct stat *status, struct error *err)
 {
     char *path = upload->target.path;
@@ -140,9 +170,9 @@ static int publish(struct upload *upload, struct stat *status, struct error *err
             failed = errno != EEXIST;
         }
     }
-    if (failed || fchmod(upload->fd, upload->mode) < 0 || fstat(upload->fd, status) < 0)
+    if (failed)
         cannot_write(upload, err);
-    else if (name_draft(upload, err) == 0)
+    else if (set_attributes(upload, status, err) == 0 && name_draft(upload, err) == 0)
         return 0;
 
     for (; made >= first_made; made = parent_length(path, (size_t)made))
@@ -169,7 +199,8 @@ static void commit(struct rpc_stream *stream)
     struct hutch_file file;
     struct stat status;
     struct error err;
-    bool failed = user_enter(&upload->target.user, &err) < 0 || publish(upload, &status, &err) < 0;
+    bool failed = user_enter(&upload->target.user, &err) < 0 ||
+                  (upload->appends ? set_attributes : publish)(upload, &status, &err) < 0;
 
     user_leave();
     if (failed) {
@@ -207,13 +238,13 @@ static int begin(struct upload *upload, const struct hutch_file_write_params *pa
 
     if (file_enter(&upload->target, params->path, params->user, err) < 0)
         return -1;
-    failed = follow_links(upload, err) < 0 || inspect_old(upload, err) < 0 ||
-             open_draft(upload, err) < 0;
+    failed = follow_links(upload, err) < 0 || inspect_old(upload, err) < 0;
+    if (params->mode)
+        upload->mode = params->mode & ALLPERMS;
+    failed = failed || (upload->appends ? open_end : open_draft)(upload, err) < 0;
     user_leave();
     if (failed || append(upload, params->data.data, params->data.size, err) < 0)
         return -1;
-    if (params->mode)
-        upload->mode = params->mode & ALLPERMS;
     if (!params->stream)
         return 0;
     return rpc_stream_open(&upload->stream, upload->call->peer, params->stream, err);
@@ -227,6 +258,9 @@ void agent_file_write(struct rpc_call *call, const struct hutch_file_write_param
     upload->call = call;
     upload->fd = -1;
     upload->mode = DEFAULT_MODE;
+    upload->modified_ms = params->modified_ms;
+    upload->appends = params->append;
+    upload->sets_mode = params->mode || !params->append;
     upload->stream = (struct rpc_stream){.on_data = on_data, .on_end = commit, .contiguous = true};
     call->arg = upload;
     call->on_cancel = on_cancel;

@@ -4,8 +4,13 @@ hutch_agent_SOURCES = \
 	src/agent/boot.c src/agent/boot.h \
 	src/agent/cgroup.c src/agent/cgroup.h \
 	src/agent/connections.c src/agent/connections.h \
+	src/agent/errand.c src/agent/errand.h \
 	src/agent/file.c src/agent/file.h \
+	src/agent/file_archive.c \
+	src/agent/file_change.c \
+	src/agent/file_list.c \
 	src/agent/file_read.c \
+	src/agent/file_watch.c \
 	src/agent/file_write.c \
 	src/agent/freezer.c src/agent/freezer.h \
 	src/agent/hostname.c src/agent/hostname.h \
@@ -26,7 +31,7 @@ hutch_agent_SOURCES = \
 	src/agent/trust.c src/agent/trust.h \
 	src/agent/user.c src/agent/user.h \
 	src/agent/warm.c \
-	$(agent_ground_sources)
+	$(agent_ground_sources) $(tree_sources)
 nodist_hutch_agent_SOURCES = generated/agent/routes.c generated/rpc/schema.c
 
 # The libraries may be built with ASan, which cannot be linked statically, so these compile again.
@@ -37,5 +42,6 @@ agent_ground_sources = \
 	src/rpc/packet.c src/rpc/peer.c src/rpc/stream.c src/rpc/value.c
 
 hutch_agent_CFLAGS = $(COMMON_CFLAGS) $(SANITIZE_STATIC)
-hutch_agent_LDFLAGS = -static
-hutch_agent_LDADD = $(MSGPACK_LIBS) $(EV_LIBS)
+# Dropping unused sections leaves libarchive's tar code alone, which needs no other library.
+hutch_agent_LDFLAGS = -static -Wl,--gc-sections
+hutch_agent_LDADD = $(ARCHIVE_LIBS) $(MSGPACK_LIBS) $(EV_LIBS)

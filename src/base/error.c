@@ -74,6 +74,9 @@ enum hutch_code error_path_code(int errnum)
     case ELOOP:
     case ENAMETOOLONG:
     case EINVAL:
+    case ENOTEMPTY:
+    case EXDEV:
+    case EBUSY:
         return HUTCH_ERR_INVALID_ARGUMENT;
     default:
         return error_sys_code(errnum);

@@ -7,6 +7,7 @@
 #include "rpc/encode.h"
 
 #include <ctype.h>
+#include <sys/stat.h>
 
 #define emit(audit, kind, ...)                                                                     \
     events_emit((audit)->events, kind, ((struct actor){(audit)->tenant, (audit)->caller}),         \
@@ -18,7 +19,10 @@ struct audit {
     char *tenant, *caller, *sandbox;
     uint64_t began_us;
     uint64_t start;    /* a command's first event */
-    char *path, *user; /* a transfer's */
+    char *path, *user; /* of a call about files */
+    const char *action;
+    char *to;
+    int mode; /* -1 if none was given */
     uint64_t bytes;
 };
 
@@ -135,28 +139,88 @@ static void end_start(struct audit *audit, struct audit_end end)
 
 /* Files. */
 
+static void begin_file(struct audit *audit, const char *action, const char *path, const char *user)
+{
+    audit->action = action;
+    audit->path = mem_strdup(path);
+    audit->user = mem_strdup(user);
+    audit->mode = -1;
+}
+
 static void begin_read(struct audit *audit, const void *params)
 {
     const struct hutch_file_read_params *read = params;
 
-    audit->path = mem_strdup(read->path);
-    audit->user = mem_strdup(read->user);
+    begin_file(audit, NULL, read->path, read->user);
 }
 
 static void begin_write(struct audit *audit, const void *params)
 {
     const struct hutch_file_write_params *write = params;
 
-    audit->path = mem_strdup(write->path);
-    audit->user = mem_strdup(write->user);
+    begin_file(audit, write->append ? "append" : NULL, write->path, write->user);
     audit->bytes = write->data.size;
+}
+
+static void begin_download(struct audit *audit, const void *params)
+{
+    const struct hutch_file_download_params *download = params;
+
+    begin_file(audit, "tar", download->path, download->user);
+}
+
+static void begin_upload(struct audit *audit, const void *params)
+{
+    const struct hutch_file_upload_params *upload = params;
+
+    begin_file(audit, "tar", upload->path, upload->user);
+}
+
+static void begin_mkdir(struct audit *audit, const void *params)
+{
+    const struct hutch_file_mkdir_params *mkdir = params;
+
+    begin_file(audit, "mkdir", mkdir->path, mkdir->user);
+    if (mkdir->mode)
+        audit->mode = (int)(mkdir->mode & ALLPERMS);
+}
+
+static void begin_rename(struct audit *audit, const void *params)
+{
+    const struct hutch_file_rename_params *rename = params;
+
+    begin_file(audit, "rename", rename->path, rename->user);
+    audit->to = mem_strdup(rename->to);
+}
+
+static void begin_remove(struct audit *audit, const void *params)
+{
+    const struct hutch_file_remove_params *remove = params;
+
+    begin_file(audit, remove->recursive ? "remove_tree" : "remove", remove->path, remove->user);
+}
+
+static void begin_chmod(struct audit *audit, const void *params)
+{
+    const struct hutch_file_chmod_params *chmod = params;
+
+    begin_file(audit, "chmod", chmod->path, chmod->user);
+    audit->mode = (int)chmod->mode;
+}
+
+static void end_change(struct audit *audit, struct audit_end end)
+{
+    auto_free char *mode = audit->mode < 0 ? NULL : mem_printf("%04o", (unsigned)audit->mode);
+
+    emit(audit, "file.changed", "action", audit->action, "path", audit->path, "to", audit->to,
+         "mode", mode, "user", audit->user, "outcome", outcome_of(end), "error", error_of(end));
 }
 
 static void end_transfer(struct audit *audit, const char *direction, struct audit_end end)
 {
-    emit(audit, "file.transfer", "direction", direction, "path", audit->path, "user", audit->user,
-         "bytes", log_number(audit->bytes + end.streamed), "outcome", outcome_of(end), "ms",
-         log_number(elapsed_ms(audit)), "error", error_of(end));
+    emit(audit, "file.transfer", "direction", direction, "as", audit->action, "path", audit->path,
+         "user", audit->user, "bytes", log_number(audit->bytes + end.streamed), "outcome",
+         outcome_of(end), "ms", log_number(elapsed_ms(audit)), "error", error_of(end));
 }
 
 static void end_read(struct audit *audit, struct audit_end end)
@@ -164,6 +228,11 @@ static void end_read(struct audit *audit, struct audit_end end)
     const struct hutch_file_read_result *read = end.result;
 
     audit->bytes = read ? read->data.size : 0;
+    end_transfer(audit, "out", end);
+}
+
+static void end_download(struct audit *audit, struct audit_end end)
+{
     end_transfer(audit, "out", end);
 }
 
@@ -179,6 +248,12 @@ static const struct script scripts[] = {
     {&rpc_method_process_signal, begin_signal},
     {&rpc_method_file_read, begin_read, end_read},
     {&rpc_method_file_write, begin_write, end_write},
+    {&rpc_method_file_download, begin_download, end_download},
+    {&rpc_method_file_upload, begin_upload, end_write},
+    {&rpc_method_file_mkdir, begin_mkdir, end_change},
+    {&rpc_method_file_rename, begin_rename, end_change},
+    {&rpc_method_file_remove, begin_remove, end_change},
+    {&rpc_method_file_chmod, begin_chmod, end_change},
 };
 
 struct audit *audit_begin(struct events *events, struct actor actor, const char *sandbox,
@@ -215,5 +290,6 @@ void audit_end(struct audit *audit, struct audit_end end)
     free(audit->sandbox);
     free(audit->path);
     free(audit->user);
+    free(audit->to);
     free(audit);
 }

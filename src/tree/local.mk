@@ -1,0 +1,8 @@
+noinst_LIBRARIES += libtree.a
+libtree_a_SOURCES = $(tree_sources)
+tree_sources = \
+	src/tree/pack.c src/tree/pack.h \
+	src/tree/unpack.c src/tree/unpack.h \
+	src/tree/walk.c src/tree/walk.h
+
+tree_libs = libtree.a $(ARCHIVE_LIBS)
