@@ -17,6 +17,7 @@
 
 struct page {
     struct hutch_file_list_result result;
+    const struct hutch_file *items[LIMIT_MAX];
     struct hutch_file entries[LIMIT_MAX];
     char text[TEXT_MAX]; /* their names and targets */
 };
@@ -101,10 +102,10 @@ static int fill_page(const struct listing *listing, int folder, struct error *er
         if (found) {
             file->name = keep_text(&text, file->name);
             file->target = keep_text(&text, file->target);
-            count++;
+            page->items[count++] = file;
         }
     }
-    page->result.entries.items = page->entries;
+    page->result.entries.items = page->items;
     page->result.entries.count = count;
     page->result.more = listing->more || done < listing->count;
     return 0;

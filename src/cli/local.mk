@@ -4,7 +4,7 @@ hutch_SOURCES = \
 	src/cli/bench.c \
 	src/cli/checks.c src/cli/checks.h \
 	src/cli/cli.c src/cli/cli.h \
-	src/cli/cp.c \
+	src/cli/cp.c src/cli/cp.h src/cli/cp_tree.c \
 	src/cli/create.c src/cli/create.h \
 	src/cli/doctor.c \
 	src/cli/events.c \
@@ -22,7 +22,7 @@ hutch_SOURCES = \
 	src/cli/rules.c src/cli/rules.h \
 	src/cli/secret.c src/cli/secret_input.c src/cli/secret_input.h \
 	src/cli/table.c src/cli/table.h
-hutch_LDADD = $(hutch_libs) $(policy_libs) $(image_libs) $(rpc_libs) $(JANSSON_LIBS)
+hutch_LDADD = $(hutch_libs) $(policy_libs) $(tree_libs) $(image_libs) $(rpc_libs) $(JANSSON_LIBS)
 
 pkglibexec_PROGRAMS += hutch-setup
 hutch_setup_SOURCES = src/cli/setup.c

@@ -41,10 +41,11 @@ static const struct command commands[] = {
      STATUS_HELP},
     {"create", cli_create, "", "Make a sandbox, and print its id"},
     {"exec", cli_exec, "SANDBOX [--] COMMAND [ARG]...", "Run a command in a sandbox", STATUS_HELP},
-    {"cp", cli_cp, "SOURCE DESTINATION", "Copy a file into or out of a sandbox",
+    {"cp", cli_cp, "SOURCE DESTINATION", "Copy a file or folder into or out of a sandbox",
      "One of the two is SANDBOX:PATH. The other is a path here, or - for standard input or "
      "output.\n"
-     "If the destination is a folder, or ends with /, the file keeps its name inside it."},
+     "If the destination is a folder, the source keeps its name inside it.\n"
+     "FOLDER/. is that folder's contents. Through -, a folder travels as a tar archive."},
     {"ls", cli_ls, "", "List sandboxes"},
     {"inspect", cli_inspect, "SANDBOX", "Describe a sandbox"},
     {"logs", cli_logs, "SANDBOX", "Show a sandbox's console, its VMM's errors, and why it failed"},

@@ -302,8 +302,8 @@ def test_cp_writes_into_a_named_pipe(daemon, box, tmp_path):
 
 
 def test_cp_names_what_it_cannot_copy(daemon, box, tmp_path):
-    assert "tar" in refusal(daemon, "cp", tmp_path, f"{box.id}:/tmp")
-    assert "tar" in refusal(daemon, "cp", f"{box.id}:/etc", tmp_path)
+    assert "not a folder" in refusal(daemon, "cp", tmp_path, f"{box.id}:/etc/passwd")
+    assert "not a folder" in refusal(daemon, "cp", f"{box.id}:/etc", "/dev/null")
     assert "absent" in refusal(daemon, "cp", tmp_path / "absent", f"{box.id}:/tmp")
     assert "absent" in refusal(daemon, "cp", f"{box.id}:/absent", tmp_path)
     assert "absent" in refusal(daemon, "cp", f"{box.id}:/etc/passwd", tmp_path / "absent/file")
