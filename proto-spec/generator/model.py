@@ -6,7 +6,18 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-FILES = ("wire", "sandbox", "guest", "file", "network", "secret", "daemon", "agent", "gate", "stored")
+FILES = (
+    "wire",
+    "sandbox",
+    "guest",
+    "file",
+    "network",
+    "secret",
+    "daemon",
+    "agent",
+    "gate",
+    "stored",
+)
 SCALARS = ("bool", "u32", "u64", "f64", "str", "name", "os", "bytes", "upload", "download")
 MAPS = ("pairs", "env")
 SECTIONS = {"audience", "protocol", "error", "enum", "struct", "mixin", "method", "notification"}
