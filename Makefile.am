@@ -30,6 +30,7 @@ include src/base/local.mk
 include src/rpc/local.mk
 include src/tree/local.mk
 include src/image/local.mk
+include src/unpacker/local.mk
 include src/store/local.mk
 include src/policy/local.mk
 include src/secret/local.mk

@@ -3,6 +3,7 @@ schema_sources = \
 	proto-spec/file.toml \
 	proto-spec/network.toml proto-spec/secret.toml \
 	proto-spec/sandbox.toml proto-spec/stored.toml proto-spec/wire.toml \
+	proto-spec/image.toml proto-spec/unpacker.toml \
 	proto-spec/generate.py proto-spec/generator/__init__.py proto-spec/generator/model.py \
 	proto-spec/generator/c_client.py proto-spec/generator/c_routes.py \
 	proto-spec/generator/c_tables.py proto-spec/generator/c_types.py \

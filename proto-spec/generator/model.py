@@ -13,9 +13,11 @@ FILES = (
     "file",
     "network",
     "secret",
+    "image",
     "daemon",
     "agent",
     "gate",
+    "unpacker",
     "stored",
 )
 SCALARS = ("bool", "u32", "u64", "f64", "str", "name", "os", "bytes", "upload", "download")

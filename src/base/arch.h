@@ -12,6 +12,7 @@
 
 struct arch {
     const char *debian;              /* as dpkg names it */
+    const char *oci;                 /* as container images do */
     const char *kernel_packages[3];  /* Debian's names for the guest kernel, best first */
     const char *kernel_args;         /* for every guest */
     const char *clock_rate_arg;      /* tells an emulated guest its cycle counter's rate, in kHz */
@@ -28,6 +29,7 @@ struct arch {
 static const struct arch arch = {
 #if defined(__x86_64__)
     .debian = "amd64",
+    .oci = "amd64",
     .kernel_packages = {"linux-image-6.12-cloud-amd64", "linux-image-cloud-amd64"},
     /* No guest has a CMOS clock, and its driver would spin for a second to find that out. */
     .kernel_args = "console=ttyS0 i8042.noaux i8042.nomux i8042.nopnp i8042.dumbkbd "

@@ -75,7 +75,7 @@ static struct finding check_images(const struct patient *patient)
     struct error err = {0};
 
     for (const struct stock *stock = stock_images; stock->name; stock++) {
-        struct image *image = image_load(patient->state_dir, stock->name, &err);
+        struct image *image = image_find(patient->state_dir, NULL, stock->name, &err);
 
         if (image)
             buf_printf(&names, "%s%s", names.size ? ", " : "", image->name);

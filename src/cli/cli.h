@@ -61,6 +61,7 @@ int cli_doctor(struct cli *cli);
 int cli_events(struct cli *cli);
 int cli_exec(struct cli *cli);
 int cli_grant(struct cli *cli);
+int cli_image(struct cli *cli);
 int cli_inspect(struct cli *cli);
 int cli_logs(struct cli *cli);
 int cli_ls(struct cli *cli);

@@ -1,6 +1,7 @@
 /* `hutch exec`, and `hutch run`, which is the same inside a sandbox of its own. */
 #include "base/random.h"
 #include "cli/create.h"
+#include "cli/image.h"
 #include "cli/json.h"
 #include "cli/relay.h"
 #include "rpc/value.h"
@@ -135,18 +136,21 @@ int cli_run(struct cli *cli)
 {
     auto_create_params struct hutch_sandbox_create_params create = {.ephemeral = true};
     auto_value const struct hutch_sandbox *sandbox = NULL;
+    auto_value const struct hutch_image_config *own = NULL;
     auto_with(exec_fini) struct exec exec = {0};
     const struct flag flags[] = {CREATE_FLAGS(&create), EXEC_FLAGS(&exec), {0}};
     int status, cleanup;
 
-    flags_parse(cli, flags, (struct operands){1, INT_MAX, .command_at = 1});
-    if (cli_connect(cli) == 0)
+    flags_parse(cli, flags, (struct operands){0, INT_MAX, .command_at = 1});
+    if (cli->argc == 0 && !create.image)
+        flags_refuse(cli, "expected a command, or an --image that has one");
+    if (cli_connect(cli) == 0 && (cli->argc || cli_image_command(cli, create.image, &own) == 0))
         sandbox = create_sandbox(cli, &create);
     if (!sandbox)
         return STATUS_FAILED;
 
     exec.params.sandbox = sandbox->id;
-    exec.params.argv = operands_from(cli, 0);
+    exec.params.argv = own ? own->cmd : operands_from(cli, 0);
     status = run_attached(cli, &exec);
     cleanup = create_undo(cli, sandbox);
     return status ?: cleanup;

@@ -11,6 +11,7 @@ hutch_SOURCES = \
 	src/cli/exec.c \
 	src/cli/flags.c src/cli/flags.h \
 	src/cli/grant.c \
+	src/cli/image.c src/cli/image.h src/cli/image_import.c \
 	src/cli/inspect.c \
 	src/cli/json.c src/cli/json.h \
 	src/cli/ls.c \

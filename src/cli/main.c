@@ -37,7 +37,7 @@ static const struct command commands[] = {
     {"setup", run_setup, "", "Prepare the guest kernel, the stock images and Firecracker"},
     {"doctor", cli_doctor, "", "Check this host and its daemon, and say how to fix what is wrong",
      "The exit status is 1 if a check fails. Warnings do not count."},
-    {"run", cli_run, "[--] COMMAND [ARG]...", "Run a command in a new sandbox, then destroy it",
+    {"run", cli_run, "[--] [COMMAND [ARG]...]", "Run a command in a new sandbox, then destroy it",
      STATUS_HELP},
     {"create", cli_create, "", "Make a sandbox, and print its id"},
     {"exec", cli_exec, "SANDBOX [--] COMMAND [ARG]...", "Run a command in a sandbox", STATUS_HELP},
@@ -53,6 +53,8 @@ static const struct command commands[] = {
      "Each line has the event's number, which --after takes, and its time, sandbox, caller, kind\n"
      "and details. The sandbox may be one that has been destroyed."},
     {"rm", cli_rm, "SANDBOX...", "Destroy sandboxes, in any state"},
+    {"image", cli_image, "pull | import | ls | inspect | tag | rm ...",
+     "Bring in container images, and name them", "Each of those has its own --help."},
     {"secret", cli_secret, "set NAME | ls | rm NAME...",
      "Keep credentials that sandboxes can use but not read",
      "'set' reads the value from standard input, or from --file. Without --host it keeps the\n"

@@ -156,7 +156,7 @@ static bool matches(const struct hutch_sandbox *info, const char *tenant,
             return false;
     }
     return text_equal(info->tenant, tenant) && (!filter->state || filter->state == info->state) &&
-           (!filter->image || text_equal(filter->image, info->image));
+           (!filter->image || reference_equal(filter->image, info->image));
 }
 
 void daemon_sandbox_list(struct rpc_call *call, const struct hutch_sandbox_list_params *params)

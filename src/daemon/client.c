@@ -1,6 +1,7 @@
 #include "daemon/client.h"
 
 #include "base/mem.h"
+#include "base/paths.h"
 #include "daemon/routes.h"
 #include "sandbox/sandbox.h"
 
@@ -11,8 +12,6 @@
 #define READ_SIZE (64 * KiB)
 /* Calls that were already under way can still add to a backlog, up to this. */
 #define BACKLOG_FATAL (64 * MiB)
-
-#define DEFAULT_TENANT "default"
 
 static struct ev_loop *loop_of(const struct client *client)
 {

@@ -4,6 +4,7 @@
 #include "base/paths.h"
 #include "base/text.h"
 #include "base/units.h"
+#include "image/reference.h"
 #include "net/slot.h"
 #include "rpc/schema.h"
 
@@ -33,11 +34,11 @@ static int text(const struct option *option, const char *value, void *at, struct
     return 0;
 }
 
-static int name(const struct option *option, const char *value, void *at, struct error *err)
+static int image(const struct option *option, const char *value, void *at, struct error *err)
 {
-    if (!text_is_name(value) || strlen(value) > option->max)
-        return refuse(err, "'%s' is not a name", value);
-    return text(option, value, at, err);
+    struct reference reference;
+
+    return reference_parse(value, &reference, err) ?: text(option, value, at, err);
 }
 
 static int file(const struct option *option, const char *value, void *at, struct error *err)
@@ -188,7 +189,7 @@ static const struct option options[] = {
     {"vmm", "cgroup_parent", "auto",       text,      AT(settings.vmm.cgroup_parent)},
     {"vmm", "uid_base",      "1879048192", count,     AT(settings.vmm.uid_base), 65536, 4000000000},
 
-    {"sandbox", "image",       "debian", name,     AT(settings.image), 1, 64},
+    {"sandbox", "image",       "debian", image,    AT(settings.image), 1},
     {"sandbox", "cpus",        "1",      count,    AT(settings.size.cpus), 1, 32},
     {"sandbox", "memory",      "512M",   size,     AT(settings.size.memory_mib), 128, 1 << 20},
     {"sandbox", "disk",        "4G",     size,     AT(settings.size.disk_mib), 64, 4 << 20},
@@ -218,6 +219,10 @@ static const struct option options[] = {
     {"capacity", "memory_reserve",    "256M", size,  AT(settings.capacity.memory_reserve_mib)},
     {"capacity", "disk_reserve",      "1G",   size,  AT(settings.capacity.disk_reserve_mib)},
 
+    {"images", "size",    "32G",     size,  AT(settings.images.size_mib), 1, 1 << 20},
+    {"images", "entries", "2000000", count, AT(settings.images.entries), 1, 100000000},
+    {"images", "imports", "4",       count, AT(settings.images.at_once), 1, 64},
+
     {"secrets", "storage",  "disk", storage, AT(settings.secrets.memory_only)},
     {"secrets", "key_file", "auto", text,    AT(settings.secrets.key_file)},
 
@@ -246,7 +251,7 @@ void config_init(struct config *config)
 void config_fini(struct config *config)
 {
     each_option (option) {
-        if (option->parse == text || option->parse == file || option->parse == name ||
+        if (option->parse == text || option->parse == file || option->parse == image ||
             option->parse == servers)
             free(*(char **)((char *)config + option->offset));
     }

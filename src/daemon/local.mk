@@ -3,6 +3,7 @@ hutchd_SOURCES = \
 	src/daemon/audit.c src/daemon/audit.h \
 	src/daemon/calls_event.c src/daemon/calls_host.c src/daemon/calls_sandbox.c \
 	src/daemon/calls_network.c src/daemon/calls_secret.c \
+	src/daemon/calls_image.c \
 	src/daemon/client.c src/daemon/client.h \
 	src/daemon/config.c src/daemon/config.h \
 	src/daemon/flags.c src/daemon/flags.h \

@@ -16,6 +16,7 @@ struct server {
     struct list clients;
     size_t client_count;
     struct list pool_requests;
+    unsigned imports;
 };
 
 struct client {

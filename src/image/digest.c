@@ -20,11 +20,6 @@ static void spell(const unsigned char *sum, char digest[DIGEST_SIZE])
         snprintf(digest + 2 * i, 3, "%02x", sum[i]);
 }
 
-static void context_free(EVP_MD_CTX **context)
-{
-    EVP_MD_CTX_free(*context);
-}
-
 void digest_bytes(const void *data, size_t size, char digest[DIGEST_SIZE])
 {
     unsigned char sum[EVP_MAX_MD_SIZE];
@@ -33,24 +28,46 @@ void digest_bytes(const void *data, size_t size, char digest[DIGEST_SIZE])
     spell(sum, digest);
 }
 
+EVP_MD_CTX *digest_begin(void)
+{
+    EVP_MD_CTX *context = mem_check(EVP_MD_CTX_new());
+
+    must(EVP_DigestInit(context, EVP_sha256()));
+    return context;
+}
+
+void digest_add(EVP_MD_CTX *context, const void *data, size_t size)
+{
+    must(EVP_DigestUpdate(context, data, size));
+}
+
+void digest_end(EVP_MD_CTX *context, char digest[DIGEST_SIZE])
+{
+    unsigned char sum[EVP_MAX_MD_SIZE];
+
+    must(EVP_DigestFinal(context, sum, NULL));
+    EVP_MD_CTX_free(context);
+    spell(sum, digest);
+}
+
 int digest_file(const char *path, char digest[DIGEST_SIZE], struct error *err)
 {
-    auto_with(context_free) EVP_MD_CTX *context = mem_check(EVP_MD_CTX_new());
     auto_close int fd = open(path, O_RDONLY | O_CLOEXEC);
-    unsigned char block[64 * KiB], sum[EVP_MAX_MD_SIZE];
+    unsigned char block[64 * KiB];
+    EVP_MD_CTX *context;
+    int result = 0;
 
     if (fd < 0)
         return error_sys(err, "cannot open %s", path);
-    must(EVP_DigestInit(context, EVP_sha256()));
-    for (ssize_t got; (got = read(fd, block, sizeof block)) != 0;) {
+    context = digest_begin();
+    for (ssize_t got; result == 0 && (got = read(fd, block, sizeof block)) != 0;) {
         if (got > 0)
-            must(EVP_DigestUpdate(context, block, (size_t)got));
+            digest_add(context, block, (size_t)got);
         else if (errno != EINTR)
-            return error_sys(err, "cannot read %s", path);
+            result = error_sys(err, "cannot read %s", path);
     }
-    must(EVP_DigestFinal(context, sum, NULL));
-    spell(sum, digest);
-    return 0;
+    digest_end(context, digest);
+    return result;
 }
 
 bool digest_is_valid(const char *text)

@@ -1,41 +1,95 @@
-/*
- * Contents and names are kept apart, so that a name can move and several can share one file:
- *
- *     images/sha256/DIGEST.erofs
- *     images/names/NAME.json
- */
 #include "image/image.h"
 
-#include "base/fs.h"
 #include "base/mem.h"
+#include "base/paths.h"
 #include "base/text.h"
-#include "image/description.h"
-#include "image/publish.h"
+#include "image/record.h"
+#include "rpc/value.h"
 
-#include <stdio.h>
-#include <sys/stat.h>
+#include <fcntl.h>
+#include <sys/file.h>
 
-#define CONTENTS "%s/images/sha256"
-#define NAMES "%s/images/names"
-#define CONTENT_FILE CONTENTS "/%s.erofs"
-#define NAME_FILE NAMES "/%s.json"
+#define NAMES_SHOWN_SIZE 200
 
-static int list_name(void *arg, const char *file, struct error *err)
+void image_free(struct image *image)
 {
-    const char *suffix = strrchr(file, '.');
-    struct buf *list = arg;
+    if (!image)
+        return;
+    if (image->hold > 0)
+        close(image->hold);
+    list_remove(&image->node);
+    rpc_value_free(image->info);
+    free(image->name);
+    free(image->path);
+    free(image);
+}
 
-    if (text_equal(suffix, ".json"))
-        buf_printf(list, "%s%.*s", list->size ? ", " : "", (int)(suffix - file), file);
+void image_list_fini(struct list *images)
+{
+    list_each (image, images, struct image, node)
+        image_free(image);
+}
+
+static void insert_in_order(struct list *images, struct image *image)
+{
+    list_each (other, images, struct image, node) {
+        int order = strcmp(image->info->name, other->info->name);
+
+        if (order == 0) {
+            image_free(image);
+            return;
+        }
+        if (order < 0) {
+            images = &other->node;
+            break;
+        }
+    }
+    list_append(images, &image->node);
+}
+
+int image_list(const char *state_dir, const char *tenant, struct list *images, struct error *err)
+{
+    auto_images struct list found = LIST_INITIALIZER(found);
+
+    if ((tenant && record_read_all(state_dir, tenant, &found, err) < 0) ||
+        record_read_all(state_dir, NULL, &found, err) < 0)
+        return -1;
+    list_each (image, &found, struct image, node) {
+        list_remove(&image->node);
+        insert_in_order(images, image);
+    }
     return 0;
 }
 
-static int not_found(const char *state_dir, const char *name, struct error *err)
+static bool has_digits(const char *digest, const char *digits)
+{
+    return digest && digits[0] && text_starts(digest + strlen(DIGEST_PREFIX), digits);
+}
+
+bool image_matches(const struct image *image, const struct reference *reference)
+{
+    const struct hutch_image *info = image->info;
+    struct reference own;
+    struct error err;
+
+    if (has_digits(info->digest, reference->digest))
+        return reference_parse(info->name, &own, &err) == 0 &&
+               text_equal(own.repository, reference->repository);
+    return text_equal(info->name, reference->name) || has_digits(info->id, reference->id) ||
+           has_digits(info->digest, reference->id);
+}
+
+static int not_found(const struct list *images, const char *name, struct error *err)
 {
     auto_buf struct buf list = {0};
 
-    if (fs_each(fs_path(NAMES, state_dir), list_name, &list, err) < 0)
-        return -1;
+    list_each (image, images, struct image, node) {
+        if (list.size > NAMES_SHOWN_SIZE) {
+            buf_printf(&list, " and more");
+            break;
+        }
+        buf_printf(&list, "%s%s", list.size ? ", " : "", image->info->name);
+    }
     if (list.size == 0)
         return error_set(err, HUTCH_ERR_IMAGE_NOT_FOUND,
                          "no image is named '%s', and there are none yet; run `hutch setup`", name);
@@ -43,103 +97,75 @@ static int not_found(const char *state_dir, const char *name, struct error *err)
                      name, buf_text(&list));
 }
 
-static bool parse_env(json_t *object, struct hutch_pairs *env)
+static int search(const char *state_dir, const char *tenant, const char *name,
+                  const struct reference *reference, struct image **found, struct error *err)
 {
-    struct hutch_pair *items = mem_zalloc((json_object_size(object) + 1) * sizeof *items);
-    const char *key;
-    json_t *value;
+    auto_images struct list images = LIST_INITIALIZER(images);
+    struct image *match = NULL;
 
-    env->items = items;
-    json_object_foreach(object, key, value)
-    {
-        if (!json_is_string(value))
-            return false;
-        items[env->count++] =
-            (struct hutch_pair){mem_strdup(key), mem_strdup(json_string_value(value))};
+    if (image_list(state_dir, tenant, &images, err) < 0)
+        return -1;
+    list_each (image, &images, struct image, node) {
+        if (!image_matches(image, reference))
+            continue;
+        if (match && !text_equal(match->info->id, image->info->id))
+            return error_set(err, HUTCH_ERR_INVALID_ARGUMENT, "'%s' could be %s or %s", name,
+                             match->info->name, image->info->name);
+        match = match ?: image;
     }
-    return json_is_object(object);
+    if (!match)
+        return not_found(&images, name, err);
+    list_remove(&match->node);
+    *found = match;
+    return 0;
 }
 
-static int read_image(const char *state_dir, struct image *image, struct error *err)
+/* A name costs one file or two, however many there are. */
+static int look_up(const char *state_dir, const char *tenant, const char *name,
+                   struct image **found, struct error *err)
 {
-    const char *path = fs_path(NAME_FILE, state_dir, image->name);
-    const char *digest, *user = NULL, *cwd = NULL;
-    json_auto_t *description = NULL;
-    json_t *env;
+    struct reference reference;
 
-    if (!text_is_name(image->name) || strlen(image->name) > NAME_MAX - strlen(".json"))
-        return not_found(state_dir, image->name, err);
-    description = description_read(path, err);
-    if (!description)
-        return err->errnum == ENOENT ? not_found(state_dir, image->name, err) : -1;
-    if (json_unpack(description, "{s:s, s:o, s?s, s?s}", "digest", &digest, "env", &env, "user",
-                    &user, "cwd", &cwd) < 0 ||
-        !digest_is_valid(digest) || !parse_env(env, &image->env))
-        return error_set(err, HUTCH_ERR_INTERNAL, "%s does not describe an image", path);
+    if (reference_parse(name, &reference, err) < 0 ||
+        (tenant && record_read(state_dir, tenant, reference.name, found, err) < 0) ||
+        (!*found && record_read(state_dir, NULL, reference.name, found, err) < 0))
+        return -1;
+    return *found ? 0 : search(state_dir, tenant, name, &reference, found, err);
+}
 
-    memcpy(image->digest, digest, DIGEST_SIZE);
-    image->path = mem_printf(CONTENT_FILE, state_dir, digest);
-    image->user = mem_strdup(user);
-    image->cwd = mem_strdup(cwd);
-    if (access(image->path, R_OK) < 0)
-        return error_set(err, HUTCH_ERR_IMAGE_NOT_FOUND,
-                         "the image '%s' has lost its file, %s; run `hutch setup`", image->name,
-                         image->path);
-    return 0;
+/* Collection unlinks a file while it has the lock. Whoever else may have it is not waited for. */
+static int hold(struct image *image)
+{
+    image->hold = open(image->path, O_RDONLY | O_CLOEXEC);
+    if (image->hold < 0)
+        return -1;
+    flock(image->hold, LOCK_SH | LOCK_NB);
+    return access(image->path, R_OK);
+}
+
+struct image *image_find(const char *state_dir, const char *tenant, const char *name,
+                         struct error *err)
+{
+    /* The name may move, and its file go, between the two steps. */
+    for (int tries = 2; tries > 0; tries--) {
+        auto_image struct image *image = NULL;
+
+        if (look_up(state_dir, tenant, name, &image, err) < 0)
+            return NULL;
+        image->name = mem_strdup(name);
+        if (hold(image) == 0)
+            return take_ptr(image);
+        if (errno != ENOENT)
+            (void)error_sys(err, "cannot open %s", image->path);
+        else
+            (void)error_set(err, HUTCH_ERR_IMAGE_NOT_FOUND,
+                            "the image '%s' has lost its file, %s; %s", name, image->path,
+                            image->info->stock ? "run `hutch setup`" : "import it again");
+    }
+    return NULL;
 }
 
 struct image *image_load(const char *state_dir, const char *name, struct error *err)
 {
-    struct image *image = mem_new(struct image);
-
-    image->name = mem_strdup(name);
-    if (read_image(state_dir, image, err) < 0) {
-        image_free(image);
-        return NULL;
-    }
-    return image;
-}
-
-void image_free(struct image *image)
-{
-    if (!image)
-        return;
-    for (size_t i = 0; i < image->env.count; i++) {
-        free((char *)image->env.items[i].key);
-        free((char *)image->env.items[i].value);
-    }
-    free((void *)image->env.items);
-    free(image->name);
-    free(image->path);
-    free(image->user);
-    free(image->cwd);
-    free(image);
-}
-
-static json_t *describe(const struct image *image)
-{
-    json_t *env = json_object();
-
-    for (size_t i = 0; i < image->env.count; i++)
-        json_object_set_new(env, image->env.items[i].key, json_string(image->env.items[i].value));
-    return mem_check(json_pack("{s:s, s:o, s:s*, s:s*}", "digest", image->digest, "env", env,
-                               "user", image->user, "cwd", image->cwd));
-}
-
-int image_add(const char *state_dir, struct image *image, struct error *err)
-{
-    const char *draft = fs_path("%s.json", image->path);
-    json_auto_t *description = NULL;
-
-    if (digest_file(image->path, image->digest, err) < 0)
-        return -1;
-    if (chmod(image->path, 0444) < 0)
-        return error_sys(err, "cannot protect %s", image->path);
-    description = describe(image);
-    if (description_write(draft, description, err) < 0 ||
-        fs_make_dirs(fs_path(CONTENTS, state_dir), 0755, err) < 0 ||
-        fs_make_dirs(fs_path(NAMES, state_dir), 0755, err) < 0 ||
-        publish(image->path, fs_path(CONTENT_FILE, state_dir, image->digest), err) < 0)
-        return -1;
-    return publish(draft, fs_path(NAME_FILE, state_dir, image->name), err);
+    return image_find(state_dir, DEFAULT_TENANT, name, err);
 }

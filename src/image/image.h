@@ -1,26 +1,49 @@
-/* The root images in a state folder. These calls block. */
+/*
+ * Finding the root images in a state folder. A tenant sees its own names, and behind them the stock
+ * ones; a NULL tenant sees those alone. These calls block.
+ */
 #pragma once
 
-#include "image/digest.h"
+#include "base/list.h"
+#include "image/reference.h"
 
 #include <hutch/types.h>
 
+#define auto_image auto_with(image_release)
+#define auto_images auto_with(image_list_fini)
+
 struct image {
-    char *name;
+    char *name;               /* as it was asked for */
     char digest[DIGEST_SIZE]; /* of the file */
     char *path;               /* an EROFS file that never changes: root's, and readable by all */
+    struct hutch_image *info;
 
-    /* Defaults for commands. `user` and `cwd` may be NULL. */
+    /* Defaults for commands, from `info`. `user` and `cwd` may be NULL. */
     struct hutch_pairs env;
-    char *user, *cwd;
+    const char *user, *cwd;
+
+    int hold; /* if above 0, a descriptor whose lock keeps the file from being collected */
+    struct list node;
 };
 
-/* Returns NULL on failure: `image_not_found`, naming the images that exist, if there is none. */
+/*
+ * By name, id or digest. The file stays at `path` until the image is freed, whatever becomes of the
+ * name. Returns NULL on failure: `image_not_found`, naming the images that exist, if there is none.
+ */
+struct image *image_find(const char *state_dir, const char *tenant, const char *name,
+                         struct error *err);
+
+/* The same for the default tenant. */
 struct image *image_load(const char *state_dir, const char *name, struct error *err);
 void image_free(struct image *image);
 
-/*
- * Moves the EROFS file at `image->path` into the state folder, fills in `image->digest`, and then
- * points the name at it. The file's folder is for scratch, and must be on the same file system.
- */
-int image_add(const char *state_dir, struct image *image, struct error *err);
+/* Appends an image for each name that the tenant sees, in order. Their files are not held. */
+int image_list(const char *state_dir, const char *tenant, struct list *images, struct error *err);
+void image_list_fini(struct list *images);
+
+bool image_matches(const struct image *image, const struct reference *reference);
+
+static inline void image_release(struct image **image)
+{
+    image_free(*image);
+}

@@ -3,18 +3,23 @@ libimage_a_SOURCES = \
 	src/image/apt.c src/image/apt.h \
 	src/image/boot.c src/image/boot.h \
 	src/image/bzimage.c src/image/bzimage.h \
+	src/image/catalog.c src/image/catalog.h \
 	src/image/description.c src/image/description.h \
 	src/image/digest.c src/image/digest.h \
 	src/image/disk.c src/image/disk.h \
 	src/image/download.c src/image/download.h \
 	src/image/firecracker.c src/image/firecracker.h \
 	src/image/image.c src/image/image.h \
+	src/image/import.c src/image/import.h \
 	src/image/initramfs.c src/image/initramfs.h \
 	src/image/kernel.c src/image/kernel.h \
 	src/image/kvm.c src/image/kvm.h \
 	src/image/modules.c src/image/modules.h \
+	src/image/oci.c src/image/oci.h \
 	src/image/progress.c src/image/progress.h \
 	src/image/publish.c src/image/publish.h \
+	src/image/record.c src/image/record.h \
+	src/image/reference.c src/image/reference.h \
 	src/image/setup.c src/image/setup.h \
 	src/image/stock.c src/image/stock.h \
 	src/image/stock_busybox.c \

@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <sys/file.h>
 
-static int flush(const char *path, struct error *err)
+int publish_flush(const char *path, struct error *err)
 {
     auto_close int fd = open(path, O_RDONLY | O_CLOEXEC);
 
@@ -21,14 +21,25 @@ int publish(const char *draft, const char *path, struct error *err)
     auto_free char *copy = mem_strdup(path);
     int result;
 
-    if (flush(draft, err) < 0)
+    if (publish_flush(draft, err) < 0)
         return -1;
     result = rename(draft, path);
     if (result < 0 && (errno == ENOTEMPTY || errno == EEXIST))
         result = renameat2(AT_FDCWD, draft, AT_FDCWD, path, RENAME_EXCHANGE);
     if (result < 0)
         return error_sys(err, "cannot put %s in place", path);
-    return flush(dirname(copy), err);
+    return publish_flush(dirname(copy), err);
+}
+
+int publish_link(const char *draft, const char *path, struct error *err)
+{
+    auto_free char *copy = mem_strdup(path);
+
+    if (publish_flush(draft, err) < 0)
+        return -1;
+    if (linkat(AT_FDCWD, draft, AT_FDCWD, path, AT_SYMLINK_FOLLOW) < 0 && errno != EEXIST)
+        return error_sys(err, "cannot put %s in place", path);
+    return publish_flush(dirname(copy), err);
 }
 
 int publish_lock(const char *path, void (*on_wait)(void), struct error *err)

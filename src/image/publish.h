@@ -9,6 +9,12 @@
  */
 int publish(const char *draft, const char *path, struct error *err);
 
+/* The same by a hard link, for a file that is named after its contents: one that is there stays. */
+int publish_link(const char *draft, const char *path, struct error *err);
+
+/* Puts a file, or a folder's list of names, on stable storage. */
+int publish_flush(const char *path, struct error *err);
+
 /*
  * Takes the lock that the file at `path` stands for, and returns a descriptor that holds it until
  * closed, or -1. `on_wait` may be NULL; it is called if another process has the lock now.

@@ -124,7 +124,7 @@ static int ensure_kernel(struct site *site, const char *deb, struct error *err)
 
 static int ensure_image(struct site *site, const struct stock *stock, struct error *err)
 {
-    struct image *image = image_load(site->state_dir, stock->name, err);
+    struct image *image = image_find(site->state_dir, NULL, stock->name, err);
 
     if (image) {
         image_free(image);

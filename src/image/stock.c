@@ -2,7 +2,7 @@
 
 #include "base/fs.h"
 #include "base/text.h"
-#include "image/image.h"
+#include "image/catalog.h"
 #include "image/progress.h"
 #include "image/tool.h"
 
@@ -67,14 +67,14 @@ int stock_make(const struct stock *stock, const char *state_dir, const char *scr
                struct error *err)
 {
     const char *root = fs_path("%s/root", scratch);
-    struct image image = {
-        .name = (char *)stock->name,
-        .path = (char *)fs_path("%s/root.erofs", scratch),
-        .env = {stock_env, ARRAY_SIZE(stock_env)},
-    };
+    const char *file = fs_path("%s/root.erofs", scratch);
+    const struct hutch_image_config config = {.env = {stock_env, ARRAY_SIZE(stock_env)}};
+    const struct hutch_image info = {.name = stock->name, .config = &config};
+    auto_image struct image *image = NULL;
 
     if (tool_require("mkfs.erofs", "erofs-utils", err) < 0 || stock->fill(root, scratch, err) < 0 ||
-        write_identity(root, err) < 0 || pack(stock, root, image.path, err) < 0)
+        write_identity(root, err) < 0 || pack(stock, root, file, err) < 0)
         return -1;
-    return image_add(state_dir, &image, err);
+    image = catalog_add(state_dir, NULL, &info, file, err);
+    return image ? 0 : -1;
 }

@@ -8,7 +8,8 @@ static int find_image(struct op *op, struct error *err)
 {
     struct sandbox *sandbox = sandbox_of(op);
 
-    sandbox->image = image_load(sandbox->host->settings->state_dir, sandbox->info->image, err);
+    sandbox->image = image_find(sandbox->host->settings->state_dir, sandbox->info->tenant,
+                                sandbox->info->image, err);
     return sandbox->image ? 0 : -1;
 }
 

@@ -266,7 +266,7 @@ void pools_renew(struct pools *pools)
 static struct pool *find(struct pools *pools, const char *image, struct vmm_size size)
 {
     list_each (pool, &pools->all, struct pool, node) {
-        if (text_equal(pool->info.image, image) && pool->info.cpus == size.cpus &&
+        if (reference_equal(pool->info.image, image) && pool->info.cpus == size.cpus &&
             pool->info.memory_mib == size.memory_mib && pool->info.disk_mib == size.disk_mib)
             return pool;
     }

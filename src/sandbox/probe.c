@@ -145,7 +145,7 @@ static int probe(struct host *host, const char *path, const char *setting, bool 
     const struct settings *settings = host->settings;
     struct stored_probe_verdict verdict = {.setting = setting};
     struct error cause;
-    struct image *image = image_load(settings->state_dir, "busybox", &cause)
+    struct image *image = image_find(settings->state_dir, NULL, "busybox", &cause)
                               ?: image_load(settings->state_dir, settings->image, err);
 
     if (!image)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "egress/host.h"
+#include "image/import.h"
 #include "secret/vault.h"
 #include "store/events.h"
 #include "vmm/vmm.h"
@@ -29,6 +30,7 @@ struct settings {
 
     uint32_t pool_size, pool_memory_mib, templates;
     struct capacity_settings capacity;
+    struct import_settings images;
     struct audit_settings audit;
     struct vault_settings secrets;
     struct network_settings network;

@@ -18,3 +18,8 @@ nodist_test_vsock_link_SOURCES = generated/rpc/schema.c
 test_vsock_link_CFLAGS = $(hutch_agent_CFLAGS)
 test_vsock_link_LDFLAGS = -static -s
 test_vsock_link_LDADD = $(hutch_agent_LDADD)
+
+check_PROGRAMS += test-survey
+test_survey_SOURCES = tests/system/programs/survey.c
+test_survey_CFLAGS = $(COMMON_CFLAGS)
+test_survey_LDFLAGS = -static -s

@@ -1,0 +1,195 @@
+#include "image/catalog.h"
+
+#include "base/fs.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "image/publish.h"
+#include "image/record.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+struct census {
+    const char *state_dir;
+    struct list images;
+};
+
+static int take_turn(const char *state_dir, struct error *err)
+{
+    const char *path = fs_path(RECORD_ROOTS, state_dir);
+    auto_close int fd = -1;
+
+    if (fs_make_dirs(path, 0755, err) < 0)
+        return -1;
+    fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0 || TEMP_FAILURE_RETRY(flock(fd, LOCK_EX)) < 0)
+        return error_sys(err, "cannot lock %s", path);
+    return take_fd(&fd);
+}
+
+static int count_tenant(void *arg, const char *tenant, struct error *err)
+{
+    struct census *census = arg;
+
+    return record_read_all(census->state_dir, tenant, &census->images, err);
+}
+
+static int sweep_root(void *arg, const char *file, struct error *err)
+{
+    struct census *census = arg;
+    const char *path = fs_path(RECORD_ROOTS "/%s", census->state_dir, file);
+    auto_close int fd = -1;
+
+    list_each (image, &census->images, struct image, node) {
+        if (text_equal(basename(image->path), file))
+            return 0;
+    }
+    fd = open(path, O_RDONLY | O_CLOEXEC);
+    return fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0 ? fs_remove(path, err) : 0;
+}
+
+/* A record that cannot be read might point anywhere, so then nothing goes. */
+static int collect(const char *state_dir, struct error *err)
+{
+    struct census census = {state_dir, LIST_INITIALIZER(census.images)};
+    int result = count_tenant(&census, NULL, err)
+                     ?: fs_each(fs_path(RECORD_TENANTS, state_dir), count_tenant, &census, err)
+                     ?: fs_each(fs_path(RECORD_ROOTS, state_dir), sweep_root, &census, err);
+
+    image_list_fini(&census.images);
+    return result;
+}
+
+int catalog_collect(const char *state_dir, struct error *err)
+{
+    auto_close int turn = take_turn(state_dir, err);
+
+    return turn < 0 ? -1 : collect(state_dir, err);
+}
+
+/* The change itself stands or falls without this. */
+static void tidy(const char *state_dir)
+{
+    struct error err;
+
+    if (collect(state_dir, &err) < 0)
+        log_warn("images not collected", "error", err.message);
+}
+
+static int count_file(void *count, const char *file, struct error *err)
+{
+    ++*(size_t *)count;
+    return 0;
+}
+
+static int check_room(const char *state_dir, const char *tenant, const char *name,
+                      struct error *err)
+{
+    auto_image struct image *old = NULL;
+    char folder[PATH_MAX];
+    size_t count = 0;
+
+    if (fs_each(record_folder(folder, state_dir, tenant), count_file, &count, err) < 0)
+        return -1;
+    if (count < CATALOG_NAMES_MAX || (record_read(state_dir, tenant, name, &old, err) == 0 && old))
+        return 0;
+    return error_set(err, HUTCH_ERR_TOO_LARGE,
+                     "there are %d image names already; remove some with `hutch image rm`",
+                     CATALOG_NAMES_MAX);
+}
+
+static struct image *point(const char *state_dir, const char *tenant, struct hutch_image info,
+                           const char *root_digest, struct error *err)
+{
+    struct reference reference;
+
+    if (reference_parse_name(info.name, &reference, err) < 0)
+        return NULL;
+    if (reference.digest[0] &&
+        !text_equal(info.digest, fs_path(DIGEST_PREFIX "%s", reference.digest))) {
+        (void)error_set(err, HUTCH_ERR_INVALID_ARGUMENT,
+                        "%s names a digest, but that of the image is %s", info.name,
+                        info.digest ?: "not known");
+        return NULL;
+    }
+    info.name = reference.name;
+    if (check_room(state_dir, tenant, info.name, err) < 0 ||
+        record_write(state_dir, tenant, &info, root_digest, err) < 0)
+        return NULL;
+    return image_find(state_dir, tenant, info.name, err);
+}
+
+struct image *catalog_add(const char *state_dir, const char *tenant, const struct hutch_image *info,
+                          const char *path, struct error *err)
+{
+    auto_close int turn = -1;
+    struct image *image = NULL;
+    char digest[DIGEST_SIZE];
+
+    if (chmod(path, 0444) < 0) {
+        (void)error_sys(err, "cannot protect %s", path);
+        return NULL;
+    }
+    /* What is slow comes before the turn. */
+    if (digest_file(path, digest, err) < 0 || publish_flush(path, err) < 0 ||
+        (turn = take_turn(state_dir, err)) < 0)
+        return NULL;
+    if (publish_link(path, fs_path(RECORD_ROOT, state_dir, digest), err) == 0)
+        image = point(state_dir, tenant, *info, digest, err);
+    tidy(state_dir);
+    return image;
+}
+
+struct image *catalog_tag(const char *state_dir, const char *tenant, const char *source,
+                          const char *name, struct error *err)
+{
+    auto_close int turn = take_turn(state_dir, err);
+    auto_image struct image *old = turn < 0 ? NULL : image_find(state_dir, tenant, source, err);
+    struct hutch_image info;
+    struct image *image;
+
+    if (!old)
+        return NULL;
+    info = *old->info;
+    info.name = name;
+    image = point(state_dir, tenant, info, old->digest, err);
+    tidy(state_dir);
+    return image;
+}
+
+/* Says why a reference that matches none of the tenant's own names cannot be removed. */
+static int refuse_removal(const char *state_dir, const char *tenant, const char *name,
+                          struct error *err)
+{
+    auto_image struct image *stock = image_find(state_dir, tenant, name, err);
+
+    if (!stock)
+        return -1;
+    return error_set(err, HUTCH_ERR_PERMISSION_DENIED,
+                     "%s is a stock image, which all tenants share", stock->info->name);
+}
+
+int catalog_remove(const char *state_dir, const char *tenant, const char *name,
+                   struct list *removed, struct error *err)
+{
+    auto_images struct list images = LIST_INITIALIZER(images);
+    auto_close int turn = take_turn(state_dir, err);
+    struct reference reference;
+
+    if (turn < 0 || reference_parse(name, &reference, err) < 0 ||
+        image_list(state_dir, tenant, &images, err) < 0)
+        return -1;
+    list_each (image, &images, struct image, node) {
+        if (image->info->stock || !image_matches(image, &reference))
+            continue;
+        if (record_remove(state_dir, tenant, image->info->name, err) < 0)
+            return -1;
+        list_remove(&image->node);
+        list_append(removed, &image->node);
+    }
+    if (list_empty(removed))
+        return refuse_removal(state_dir, tenant, name, err);
+    tidy(state_dir);
+    return 0;
+}

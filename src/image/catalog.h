@@ -1,0 +1,27 @@
+/*
+ * Changing the images in a state folder. Changes take turns, across processes too, and each ends by
+ * collecting what it has left without a name. These calls block.
+ */
+#pragma once
+
+#include "image/image.h"
+
+#define CATALOG_NAMES_MAX 1024 /* for each tenant */
+
+/*
+ * Links the EROFS file at `path` into the state folder, whose file system it must be on, and points
+ * `info->name` at it. Of `info`, the digest and the config count too. Returns the image, or NULL.
+ */
+struct image *catalog_add(const char *state_dir, const char *tenant, const struct hutch_image *info,
+                          const char *path, struct error *err);
+
+/* Points `name` at what `source` refers to. Returns the image, or NULL. */
+struct image *catalog_tag(const char *state_dir, const char *tenant, const char *source,
+                          const char *name, struct error *err);
+
+/* Removes each of the tenant's names that `name` refers to, and appends them to `removed`. */
+int catalog_remove(const char *state_dir, const char *tenant, const char *name,
+                   struct list *removed, struct error *err);
+
+/* Unlinks the roots that have no name, and that no image_find() holds. */
+int catalog_collect(const char *state_dir, struct error *err);
