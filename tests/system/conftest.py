@@ -1,16 +1,24 @@
 """Fixtures. Every test that uses a daemon ends with a check that it has leaked nothing."""
 
+import fcntl
 import functools
 import os
+import shutil
+from pathlib import Path
 
 import pytest
 
+from harness import cgroups
 from harness.backends import BACKENDS, FIRECRACKER, FIRECRACKER_DIR, QEMU
 from harness.daemon import Daemon
 from harness.env import BUILD, PREPARED, wait_until
 from harness.guest import Guest
 from harness.internet import Internet
 from harness.keeper import Keeper, Origin
+
+# Where /dev/kvm opens and boots nothing, a probe spins for 20 s, so runs and their workers share
+# its verdict. A daemon ignores one that is from another boot, kernel or VMM.
+VERDICTS = Path("/run/hutch-tests")
 
 
 def pytest_addoption(parser):
@@ -39,26 +47,59 @@ def pytest_sessionstart():
         pytest.exit("the system tests need root", 2)
     if not (BUILD / "hutchd").exists() or not (PREPARED / "kernel").exists():
         pytest.exit("run ./bootstrap first", 2)
+    cgroups.parents()  # before there are workers, which would race to do it
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_make_scheduler(config, log):
+    from xdist.scheduler import LoadFileScheduling
+
+    class ByFileAndBackend(LoadFileScheduling):
+        """A worker that changes its back end has to start its shared daemons anew."""
+
+        def _split_scope(self, nodeid):
+            return super()._split_scope(nodeid), f"[{FIRECRACKER.name}" in nodeid
+
+    return ByFileAndBackend(config, log)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Ahead of the fixtures, so that a skip costs nothing and all are reported in one line."""
+    params = item.callspec.params if hasattr(item, "callspec") else {}
+    if params.get("backend") is FIRECRACKER and not FIRECRACKER_DIR:
+        pytest.skip("FIRECRACKER IS NOT TESTED: set HUTCH_FIRECRACKER_DIR (docs/backends.md)")
 
 
 @pytest.fixture(scope="session", params=BACKENDS, ids=lambda backend: backend.name)
 def backend(request):
-    if request.param is FIRECRACKER and not FIRECRACKER_DIR:
-        pytest.skip("FIRECRACKER IS NOT TESTED: set HUTCH_FIRECRACKER_DIR (docs/backends.md)")
     return request.param
+
+
+def start_with_shared_verdict(daemon):
+    VERDICTS.mkdir(mode=0o700, exist_ok=True)
+    shared, own = VERDICTS / daemon.backend.name, daemon.state / "probe"
+    with shared.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if shared.exists():
+            shutil.copy(shared, own)
+        daemon.start()
+        shutil.copy(own, shared)
+    return daemon
 
 
 def qemu_can_use_kvm():
     daemon = Daemon(PREPARED, QEMU, inherited=("kernel", "images"))
     try:
-        return daemon.start().connect().call("daemon.info")["isolation"] == "hardware"
+        info = start_with_shared_verdict(daemon).connect().call("daemon.info")
+        return info["isolation"] == "hardware"
     finally:
         daemon.finish()
 
 
 def start_or_skip(daemon):
     try:
-        daemon.start()
+        start_with_shared_verdict(daemon)
     except AssertionError:
         if daemon.process.poll() is not None:
             daemon.process = None

@@ -11,6 +11,7 @@ from .env import wait_until
 ROOT = Path("/sys/fs/cgroup")
 UNIFIED = (ROOT / "cgroup.controllers").exists()
 CONTROLLERS = ("memory", "cpu", "pids", "cpuacct")
+OWN_LEAF = "test-runner"
 
 
 def groups_of(pid):
@@ -30,7 +31,9 @@ def parents():
     if UNIFIED:
         # A group that holds processes cannot hand controllers down, so they move to a leaf.
         (group,) = own
-        leaf = group / "tests"
+        if group.name == OWN_LEAF:
+            return {group.parent}
+        leaf = group / OWN_LEAF
         leaf.mkdir(exist_ok=True)
         for pid in (group / "cgroup.procs").read_text().split():
             with suppress(ProcessLookupError):
