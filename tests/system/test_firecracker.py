@@ -59,8 +59,8 @@ def test_qemu_takes_over_and_every_start_says_why(on_kvm, new_daemon, version, r
     install_dud(daemon, version)
     for starts in (1, 2):
         assert choice_of(daemon.start(AUTOMATIC)) == ("qemu", "hardware")
-        assert daemon.log().count(reason) == starts
         daemon.stop()
+        assert daemon.log().count(reason) == starts
 
 
 @pytest.mark.only("qemu")

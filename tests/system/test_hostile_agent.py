@@ -158,8 +158,8 @@ def test_an_agents_last_word_is_only_text_in_the_log(scene):
     words = "bye\nlevel=error forged \x1b[2J"
     scene.agent.notify("rpc.error", code="internal", message=words, retryable=False)
     scene.check_failed("bye")
+    wait_until(lambda: "forged" in scene.daemon.log(), "the line")
     log = scene.daemon.log()
-    assert "forged" in log
     assert "\nlevel=error forged" not in log
     assert "\x1b" not in log
     scene.check_the_rest_goes_on()

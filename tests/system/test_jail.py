@@ -106,4 +106,4 @@ def test_a_guest_may_use_all_its_memory_and_disk_without_hitting_the_limit(box):
     box.sh(
         "dd if=/dev/zero of=/dev/shm/fill bs=1M count=60; dd if=/dev/zero of=/fill bs=1M count=200"
     )
-    assert box.sh("sync; cat /fill | wc -c") == f"{200 << 20}\n"
+    assert "200+0 records in" in box.sh("sync; dd if=/fill of=/dev/null bs=1M 2>&1")

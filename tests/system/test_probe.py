@@ -14,10 +14,10 @@ def isolation(daemon):
 def test_a_kvm_that_opens_but_boots_nothing_means_emulation_and_is_probed_once(new_daemon):
     daemon = new_daemon(inherited=UNPROBED).start({"vmm.backend": None}, wrapper=FAKE_KVM)
     assert isolation(daemon) == "emulated"
+    daemon.stop()
     assert "no security boundary" in daemon.log()
     probes = daemon.log().count("cannot use KVM")
-    daemon.stop()
-    daemon.start({"vmm.backend": None}, wrapper=FAKE_KVM)
+    daemon.start({"vmm.backend": None}, wrapper=FAKE_KVM).stop()
     assert daemon.log().count("cannot use KVM") == probes > 0
 
 

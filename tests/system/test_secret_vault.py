@@ -11,7 +11,7 @@ from contextlib import closing
 
 import pytest
 
-from harness.env import PATIENCE
+from harness.env import PATIENCE, wait_until
 from harness.search import files_with, process_holds
 
 VALUE = b"vault-7c1d0e6b/value+9f"
@@ -179,4 +179,4 @@ def test_only_the_right_key_opens_them_and_a_wrong_one_destroys_nothing(new_daem
     outside.write_bytes(outside.read_bytes().strip())
     daemon.start({"secrets.key_file": outside})
     assert states(daemon) == {"kept": "locked"}
-    assert "is damaged" in daemon.log()
+    wait_until(lambda: "is damaged" in daemon.log(), "the warning")
