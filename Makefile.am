@@ -49,13 +49,15 @@ include tests/local.mk
 include bench/local.mk
 include docs/local.mk
 
-# `make tidy` runs clang-tidy on every C file that a person wrote.
+# `make tidy` runs clang-tidy on every C file that a person wrote. The analyzer gives up on a
+# function after TIDY_NODES steps, and this is its own default.
+TIDY_NODES = 225000
 tidy_sources = $(shell cd $(srcdir) && find bench bpf src tests -name '*.c')
 
 tidy: $(addprefix tidy/,$(tidy_sources))
 
 tidy/%: $(BUILT_SOURCES)
 	@clang-tidy --quiet $(srcdir)/$* -- -std=gnu11 $(DEFS) -I$(srcdir) $(unit_tests_CPPFLAGS) \
-		-U_FORTIFY_SOURCE
+		-Xclang -analyzer-config -Xclang max-nodes=$(TIDY_NODES) -U_FORTIFY_SOURCE
 
 .PHONY: tidy

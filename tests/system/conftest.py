@@ -15,6 +15,7 @@ from harness.env import BUILD, PREPARED, wait_until
 from harness.guest import Guest
 from harness.internet import Internet
 from harness.keeper import Keeper, Origin
+from harness.rpc import Client, RpcError
 
 # Where /dev/kvm opens and boots nothing, a probe spins for 20 s, so runs and their workers share
 # its verdict. A daemon ignores one that is from another boot, kernel or VMM.
@@ -28,6 +29,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     config.addinivalue_line("markers", "only(backend): the test is about that back end alone")
     config.addinivalue_line("markers", "lab: one of the short set that tests/lab/check runs")
+    config.addinivalue_line("markers", "unsanitized: CI runs it on the ordinary build too")
     config.addinivalue_line("markers", "thorough: too slow for CI, and runs only with --thorough")
 
 
@@ -109,14 +111,22 @@ def start_or_skip(daemon):
         raise
 
 
+def build_template(daemon, image):
+    with Client(daemon.socket) as client:
+        try:
+            client.create(image=image, name="first").destroy()
+        except RpcError:
+            print(client.call("sandbox.logs", sandbox="first")["console"].decode(errors="replace"))
+            raise
+
+
 @pytest.fixture(scope="session")
 def shared_daemon(backend):
     daemon = Daemon(PREPARED, backend, inherited=("kernel", "images"))
     try:
         start_or_skip(daemon)
-        # Builds the template that most tests use, and that every other daemon inherits.
-        daemon.connect().create()
-        daemon.tidy()
+        # Most tests use this template, and every other daemon inherits it.
+        build_template(daemon, "busybox")
         yield daemon
     finally:
         daemon.finish()
@@ -195,7 +205,7 @@ def online_daemon(shared_daemon, shared_internet):
 @pytest.fixture(scope="session")
 def online_state(online_daemon):
     """A state folder to inherit from, which has Debian's template too."""
-    online_daemon.connect().create(image="debian").destroy()
+    build_template(online_daemon, "debian")
     return online_daemon.state
 
 

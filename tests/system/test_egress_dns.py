@@ -10,6 +10,8 @@ from harness.env import wait_until
 from harness.guest import ADDRESS, GATEWAY, read_exactly
 from harness.site import BARE, OTHER, PRIVATE, RESOLVER, SHARED
 
+pytestmark = pytest.mark.unsanitized
+
 ALLOWED, FORBIDDEN = "allowed.example.com", "forbidden.example.com"
 UDP = socket.SOCK_DGRAM
 serials = itertools.count()

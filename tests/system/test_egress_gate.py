@@ -19,6 +19,8 @@ from harness.gate import StandInGate, gate_pid, number, slot_of
 from harness.guest import ADDRESS, GATEWAY, read_to_end
 from harness.site import BARE, DAEMON, OTHER, PRIVATE, SHARED
 
+pytestmark = pytest.mark.unsanitized
+
 ALLOWED, FORBIDDEN = "allowed.example.com", "forbidden.example.com"
 UDP = socket.SOCK_DGRAM
 TUNSETIFF, IFF_TAP, IFF_NO_PI, IFF_VNET_HDR = 0x400454CA, 0x0002, 0x1000, 0x4000

@@ -11,6 +11,8 @@ from harness import site
 from harness.guest import CUT_OFF, read_exactly, read_to_end, read_until, request
 from harness.http2 import Http2
 
+pytestmark = pytest.mark.unsanitized
+
 ALLOWED, BARE = "allowed.example.com", "bare.example.com"
 CHUNKED = (
     b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"

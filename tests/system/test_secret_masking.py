@@ -5,9 +5,13 @@ import json
 import struct
 from urllib.parse import quote
 
+import pytest
+
 from harness.guest import read_exactly, read_until, request
 from harness.http2 import Http2
 from harness.keeper import BEARER, HOST, basic, reply
+
+pytestmark = pytest.mark.unsanitized
 
 ALLOWED = "allowed.example.com"
 CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"

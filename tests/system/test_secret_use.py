@@ -4,11 +4,15 @@ import os
 from unittest.mock import patch
 from urllib.parse import quote
 
+import pytest
+
 from harness.env import wait_until
 from harness.gate import StandInGate
 from harness.guest import Guest, read_to_end, request
 from harness.http2 import Http2
 from harness.keeper import BEARER, HOST, Keeper, Origin, basic, reply
+
+pytestmark = pytest.mark.unsanitized
 
 ALLOWED, OTHER = "allowed.example.com", "other.example.com"
 
