@@ -24,7 +24,7 @@
 
 struct cgroup {
     char name[24];
-    int procs_fd;
+    int procs_fd, cpu_fd, peak_fd;
     struct list node;
 };
 
@@ -124,6 +124,8 @@ static int create(struct cgroup *cgroup, struct error *err)
     cgroup->procs_fd = open_file(cgroup->name, "cgroup.procs", O_WRONLY);
     if (cgroup->procs_fd < 0)
         return error_sys(err, "cannot open a cgroup");
+    cgroup->cpu_fd = open_file(cgroup->name, "cpu.stat", O_RDONLY);
+    cgroup->peak_fd = open_file(cgroup->name, "memory.peak", O_RDONLY);
     /* A fork bomb leaves enough for the command that comes to look at it. */
     return set(cgroup->name, "pids.max", tasks_max() * 3 / 4, err);
 }
@@ -134,7 +136,7 @@ struct cgroup *cgroup_new(struct error *err)
     struct cgroup *cgroup = mem_new(struct cgroup);
 
     snprintf(cgroup->name, sizeof cgroup->name, "%" PRIu64, ++made);
-    cgroup->procs_fd = -1;
+    cgroup->procs_fd = cgroup->cpu_fd = cgroup->peak_fd = -1;
     if (create(cgroup, err) == 0)
         return cgroup;
     cgroup_release(cgroup);
@@ -144,6 +146,8 @@ struct cgroup *cgroup_new(struct error *err)
 void cgroup_release(struct cgroup *cgroup)
 {
     fd_close(&cgroup->procs_fd);
+    fd_close(&cgroup->cpu_fd);
+    fd_close(&cgroup->peak_fd);
     list_append(&released, &cgroup->node);
     try_remove(cgroup);
 }
@@ -168,4 +172,14 @@ bool cgroup_is_populated(const struct cgroup *cgroup)
 bool cgroup_saw_oom_kill(const struct cgroup *cgroup)
 {
     return get(cgroup->name, "memory.events", "oom_kill ") > 0;
+}
+
+uint64_t cgroup_cpu_us(const struct cgroup *cgroup)
+{
+    return read_counter(cgroup->cpu_fd, "usage_usec ");
+}
+
+uint64_t cgroup_peak_memory(const struct cgroup *cgroup)
+{
+    return read_counter(cgroup->peak_fd, "");
 }

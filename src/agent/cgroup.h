@@ -35,3 +35,5 @@ int cgroup_join(const struct cgroup *cgroup);
 void cgroup_kill(const struct cgroup *cgroup);
 bool cgroup_is_populated(const struct cgroup *cgroup);
 bool cgroup_saw_oom_kill(const struct cgroup *cgroup);
+uint64_t cgroup_cpu_us(const struct cgroup *cgroup);
+uint64_t cgroup_peak_memory(const struct cgroup *cgroup);

@@ -2,6 +2,9 @@
 
 #include "agent/memory.h"
 #include "agent/pipe.h"
+#include "agent/pty.h"
+
+#include <fcntl.h>
 
 /* In the queues of all inputs. */
 static size_t total_queued;
@@ -56,27 +59,77 @@ static void enqueue(struct input *input, const void *data, size_t size)
         flush(input);
 }
 
+static void take(struct input *input, const uint8_t *data, size_t size)
+{
+    if (size == 0)
+        return;
+    input->size += size;
+    input->mid_line = data[size - 1] != '\n' && data[size - 1] != '\r';
+    enqueue(input, data, size);
+}
+
+void input_end(struct input *input)
+{
+    if (input->open && input->terminal) {
+        char key = pty_eof_key(input->writable.fd);
+
+        /* In the middle of a line, the first only ends that line. */
+        enqueue(input, (char[]){key, key}, input->mid_line ? 2 : 1);
+        input->mid_line = false;
+    } else if (input->open) {
+        input->ending = true;
+        flush(input);
+    }
+}
+
+static int admit(struct hutch_bytes data, struct error *err)
+{
+    if (data.size > 0 && total_queued > 0 && total_queued + data.size > memory.journals)
+        return error_set(err, HUTCH_ERR_BUSY, "other processes have %zu bytes of input unread",
+                         total_queued);
+    return 0;
+}
+
+static void start(struct input *input, int fd, struct hutch_bytes data, bool keep_open)
+{
+    input->open = true;
+    ev_io_init(&input->writable, on_writable, fd, EV_WRITE);
+    take(input, data.data, data.size);
+    if (!keep_open)
+        input_end(input);
+}
+
 int input_open(struct input *input, struct hutch_bytes data, bool keep_open, struct error *err)
 {
     int ends[2];
 
-    if (total_queued > 0 && total_queued + data.size > memory.journals)
-        return error_set(err, HUTCH_ERR_BUSY, "other processes have %zu bytes of input unread",
-                         total_queued);
-    if (pipe_open(ends, PIPE_WRITE, err) < 0)
+    if (admit(data, err) < 0 || pipe_open(ends, PIPE_WRITE, err) < 0)
         return -1;
-    *input = (struct input){.open = true, .ending = !keep_open};
-    ev_io_init(&input->writable, on_writable, ends[PIPE_WRITE], EV_WRITE);
-    enqueue(input, data.data, data.size);
+    start(input, ends[PIPE_WRITE], data, keep_open);
     return ends[PIPE_READ];
+}
+
+int input_open_terminal(struct input *input, int master, struct hutch_bytes data, bool keep_open,
+                        struct error *err)
+{
+    int fd;
+
+    if (admit(data, err) < 0)
+        return -1;
+    fd = fcntl(master, F_DUPFD_CLOEXEC, 0);
+    if (fd < 0)
+        return error_sys(err, "cannot open a terminal for writing");
+    input->terminal = true;
+    start(input, fd, data, keep_open || data.size == 0);
+    return 0;
 }
 
 static void on_data(struct rpc_stream *stream, uint64_t offset, const void *data, size_t size)
 {
     struct input *input = container_of(stream, struct input_feeder, stream)->input;
 
-    if (input && input->open)
-        enqueue(input, data, size);
+    if (input && input_is_open(input))
+        take(input, data, size);
     else
         rpc_stream_allow(stream, RPC_STREAM_WINDOW);
 }
@@ -85,10 +138,8 @@ static void on_end(struct rpc_stream *stream)
 {
     struct input *input = container_of(stream, struct input_feeder, stream)->input;
 
-    if (input && input->open) {
-        input->ending = true;
-        flush(input);
-    }
+    if (input)
+        input_end(input);
 }
 
 int input_feeder_open(struct input_feeder *feeder, struct rpc_peer *peer, uint32_t stream,
@@ -100,7 +151,7 @@ int input_feeder_open(struct input_feeder *feeder, struct rpc_peer *peer, uint32
 
 int input_feeder_attach(struct input_feeder *feeder, struct input *input, struct error *err)
 {
-    if (!feeder->stream.peer || !input->open || input->ending)
+    if (!feeder->stream.peer || !input_is_open(input))
         return 0;
     if (input->feeder)
         return error_set(err, HUTCH_ERR_BUSY, "another call is feeding the process's input");

@@ -2,12 +2,15 @@
 
 #include "agent/memory.h"
 #include "agent/pipe.h"
+#include "agent/pty.h"
 #include "base/mem.h"
 
 #include <sys/ioctl.h>
 
 /* Every journal may have this much, whatever the budget says. */
 #define JOURNAL_MIN (4 * KiB)
+/* More than a terminal can hold, which it will not tell. */
+#define TERMINAL_BUFFER_MAX (256 * KiB)
 #define KEEP_PLACE_S 10.0
 
 static struct list journals = LIST_INITIALIZER(journals);
@@ -16,6 +19,11 @@ static size_t total_capacity;
 static bool is_complete(const struct journal *journal)
 {
     return journal->end == journal->limit;
+}
+
+static bool is_sealed(const struct journal *journal)
+{
+    return journal->limit != UINT64_MAX;
 }
 
 /* Points at `offset` in the ring, and cuts `*size` where the ring wraps. */
@@ -112,8 +120,12 @@ static void wake_all(struct journal *journal)
 
 static void resume(struct journal *journal)
 {
-    if (journal->pipe[PIPE_READ] >= 0)
-        ev_io_start(EV_DEFAULT, &journal->readable);
+    if (journal->pipe[PIPE_READ] < 0)
+        return;
+    ev_io_start(EV_DEFAULT, &journal->readable);
+    /* Only a read that finds nothing shows that a terminal has given all that it had. */
+    if (journal->terminal && is_sealed(journal))
+        ev_feed_event(EV_DEFAULT, &journal->readable, EV_READ);
 }
 
 static void give_up_pipe(struct journal *journal)
@@ -147,9 +159,10 @@ static void on_readable(struct ev_loop *loop, ev_io *watcher, int events)
     size = read(watcher->fd, at, room);
     if (size > 0)
         journal->end += (size_t)size;
-    else if (size == 0)
-        journal->limit = journal->end; /* somebody else has read what the seal counted on */
+    else if (is_sealed(journal))
+        journal->limit = journal->end; /* there was less than the seal counted on */
     drop_beyond(journal, journal->capacity);
+    resume(journal);
     wake_all(journal);
 }
 
@@ -175,6 +188,18 @@ int journal_init(struct journal *journal, struct error *err)
     return 0;
 }
 
+int journal_use_terminal(struct journal *journal, const struct hutch_terminal *size,
+                         struct error *err)
+{
+    give_up_pipe(journal);
+    if (pty_open(journal->pipe, size, err) < 0)
+        return -1;
+    journal->terminal = true;
+    ev_io_set(&journal->readable, journal->pipe[PIPE_READ], EV_READ);
+    resume(journal);
+    return 0;
+}
+
 void journal_fini(struct journal *journal)
 {
     ev_timer_stop(EV_DEFAULT, &journal->keeping);
@@ -186,13 +211,19 @@ void journal_fini(struct journal *journal)
 
 void journal_seal(struct journal *journal)
 {
-    int waiting = 0;
+    int waiting = journal->terminal ? TERMINAL_BUFFER_MAX : 0;
 
-    ioctl(journal->pipe[PIPE_READ], FIONREAD, &waiting);
+    if (!journal->terminal)
+        ioctl(journal->pipe[PIPE_READ], FIONREAD, &waiting);
     journal->limit = journal->end + (unsigned)waiting;
     fd_close(&journal->pipe[PIPE_WRITE]);
     resume(journal);
     wake_all(journal);
+}
+
+uint64_t journal_size(const struct journal *journal)
+{
+    return is_sealed(journal) && !journal->terminal ? journal->limit : journal->end;
 }
 
 static void on_room(struct rpc_stream *stream)

@@ -18,6 +18,7 @@
 
 struct journal {
     int pipe[2]; /* the writing end stays open until the seal, so that only data wakes the agent */
+    bool terminal;
     ev_io readable;
     uint8_t *ring;
     size_t capacity;
@@ -43,11 +44,18 @@ struct journal_reader {
 /* journal_fini() is due even if this fails. */
 int journal_init(struct journal *journal, struct error *err);
 
+/* Puts a terminal in place of a pipe that has not been used. */
+int journal_use_terminal(struct journal *journal, const struct hutch_terminal *size,
+                         struct error *err);
+
 /* It must have no readers. Whoever still has the pipe open may go on writing, to nobody. */
 void journal_fini(struct journal *journal);
 
 /* Ends the journal after what is in the pipe now. Later bytes are read and discarded. */
 void journal_seal(struct journal *journal);
+
+/* How many bytes are known to have been written. */
+uint64_t journal_size(const struct journal *journal);
 
 /* Makes the reader a streaming one, unless `stream` is 0. */
 int journal_reader_open(struct journal_reader *reader, struct rpc_peer *peer, uint32_t stream,

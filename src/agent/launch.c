@@ -20,6 +20,7 @@
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
+#include <sys/ioctl.h>
 #include <sys/wait.h>
 
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -134,6 +135,9 @@ static int become_program(const struct child *child, struct error *err)
         if (child->stdio[fd] >= 0 && dup2(child->stdio[fd], fd) < 0)
             return error_sys(err, "cannot pass on descriptor %d", fd);
     }
+    if (child->command->terminal &&
+        (ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0 || fchown(STDIN_FILENO, user->uid, (gid_t)-1) < 0))
+        return error_sys(err, "cannot take over the terminal");
     if (cgroup_join(child->cgroup) < 0)
         return error_sys(err, "cannot join a cgroup");
     if (setgroups(user->group_count, user->groups) < 0 || (user->gid && setgid(user->gid) < 0) ||
@@ -193,6 +197,8 @@ pid_t launch(const struct command *command, const struct cgroup *cgroup, const i
     environment_underlay(&env, sandbox->env);
     environment_underlay(&env, trust_variables());
     environment_underlay(&env, (struct hutch_pairs){defaults, ARRAY_SIZE(defaults)});
+    if (command->terminal)
+        environment_underlay(&env, (struct hutch_pairs){&(struct hutch_pair){"TERM", "xterm"}, 1});
 
     if (pipe2(ends, O_CLOEXEC) < 0)
         return error_sys(err, "cannot make a pipe");

@@ -9,7 +9,8 @@
 struct command {
     struct hutch_strings argv; /* ends with a NULL beyond its count */
     struct hutch_pairs env;
-    const char *cwd, *user; /* NULL for the sandbox's */
+    const char *cwd, *user;                /* NULL for the sandbox's */
+    const struct hutch_terminal *terminal; /* NULL unless its input is one */
 };
 
 /*

@@ -24,6 +24,8 @@ hutch_agent_SOURCES = \
 	src/agent/pipe.c src/agent/pipe.h \
 	src/agent/process.c src/agent/process.h \
 	src/agent/process_calls.c \
+	src/agent/process_control.c \
+	src/agent/pty.c src/agent/pty.h \
 	src/agent/regular.c src/agent/regular.h \
 	src/agent/rootfs.c src/agent/rootfs.h \
 	src/agent/sandbox.c src/agent/sandbox.h \

@@ -112,7 +112,7 @@ static void end(struct process *process)
 {
     process->state = PROCESS_ENDED;
     running_count--;
-    if (!process->service)
+    if (!process->info.service)
         processes_note_activity();
     list_remove(&process->node);
     list_append(&ended, &process->node);
@@ -120,6 +120,10 @@ static void end(struct process *process)
     input_close(&process->input);
     for (int i = 0; i < PROCESS_OUTPUTS; i++)
         journal_seal(&process->outputs[i]);
+    list_each (waiter, &process->waiters, struct process_waiter, node) {
+        list_remove(&waiter->node);
+        waiter->on_ended(waiter);
+    }
     tidy_soon();
 }
 
@@ -134,17 +138,22 @@ static enum hutch_ending ending_of(const struct process *process, int signal)
     return HUTCH_ENDING_SIGNALED;
 }
 
+static void measure(struct process *process)
+{
+    process->info.duration_us = now_us() - process->started_us;
+    process->info.cpu_us = cgroup_cpu_us(process->cgroup);
+    process->info.peak_memory_bytes = cgroup_peak_memory(process->cgroup);
+}
+
 static void record_exit(struct process *process, int status)
 {
     int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
 
-    process->outcome = (struct hutch_outcome){
-        .process = process->id,
-        .ending = ending_of(process, signal),
-        .exit_code = (uint32_t)(signal ? 128 + signal : WEXITSTATUS(status)),
-        .signal = (uint32_t)signal,
-        .duration_us = now_us() - process->started_us,
-    };
+    measure(process);
+    process->info.running = false;
+    process->info.ending = ending_of(process, signal);
+    process->info.exit_code = (uint32_t)(signal ? 128 + signal : WEXITSTATUS(status));
+    process->info.signal = (uint32_t)signal;
     if (process->tree_killed) {
         process->state = PROCESS_CLEARING;
         set_deadline(process, CLEARING_MAX_S);
@@ -158,7 +167,7 @@ static void on_child(struct ev_loop *loop, ev_child *watcher, int events)
     bool orphan = true;
 
     list_each (process, &running, struct process, node) {
-        if (process->state == PROCESS_RUNNING && process->pid == watcher->rpid) {
+        if (process->state == PROCESS_RUNNING && (pid_t)process->info.pid == watcher->rpid) {
             record_exit(process, watcher->rstatus);
             orphan = false;
         }
@@ -203,7 +212,7 @@ void processes_stop_clock(bool stopped)
 uint64_t processes_idle_ms(void)
 {
     list_each (process, &running, struct process, node) {
-        if (!process->service)
+        if (!process->info.service)
             return 0;
     }
     return (now_us() - active_us) / 1000 ?: 1;
@@ -257,47 +266,123 @@ static int admit(const struct process_spec *spec, struct error *err)
     return 0;
 }
 
-/* A failure leaves the process fit to be the spare again. */
-static int launch_as(struct process *process, const struct process_spec *spec, struct error *err)
+/* Returns 0 or -1, and leaves in `*stdin_fd` what the caller must close after the launch. */
+static int open_stdio(struct process *process, const struct process_spec *spec, int stdio[3],
+                      int *stdin_fd, struct error *err)
 {
-    auto_close int stdin_fd = -1;
+    struct journal *out = &process->outputs[PROCESS_STDOUT];
 
+    if (spec->command.terminal) {
+        if (journal_use_terminal(out, spec->command.terminal, err) < 0)
+            return -1;
+        stdio[0] = stdio[1] = stdio[2] = out->pipe[PIPE_WRITE];
+        return input_open_terminal(&process->input, out->pipe[PIPE_READ], spec->stdin_data,
+                                   spec->keep_stdin, err);
+    }
     if (spec->stdin_data.size > 0 || spec->keep_stdin) {
-        stdin_fd = input_open(&process->input, spec->stdin_data, spec->keep_stdin, err);
-        if (stdin_fd < 0)
+        *stdin_fd = input_open(&process->input, spec->stdin_data, spec->keep_stdin, err);
+        if (*stdin_fd < 0)
             return -1;
     }
+    stdio[0] = *stdin_fd;
+    stdio[1] = out->pipe[PIPE_WRITE];
+    stdio[2] = process->outputs[PROCESS_STDERR].pipe[PIPE_WRITE];
+    return 0;
+}
+
+static pid_t launch_as(struct process *process, const struct process_spec *spec, struct error *err)
+{
+    auto_close int stdin_fd = -1;
+    int stdio[3];
+
+    if (open_stdio(process, spec, stdio, &stdin_fd, err) < 0)
+        return -1;
     process->started_us = now_us();
-    process->pid = launch(&spec->command, process->cgroup,
-                          (int[]){stdin_fd, process->outputs[PROCESS_STDOUT].pipe[PIPE_WRITE],
-                                  process->outputs[PROCESS_STDERR].pipe[PIPE_WRITE]},
-                          err);
-    if (process->pid > 0)
-        return 0;
-    input_close(&process->input);
-    return -1;
+    return launch(&spec->command, process->cgroup, stdio, err);
+}
+
+static struct hutch_strings keep_words(struct process *process, struct hutch_strings argv)
+{
+    size_t count = 0;
+
+    for (size_t used = 0; count < MIN(argv.count, PROCESS_WORDS_MAX) && used < PROCESS_TEXT_SIZE;
+         count++) {
+        size_t size = strnlen(argv.items[count], PROCESS_TEXT_SIZE - used - 1);
+
+        process->words[count] = memcpy(process->text + used, argv.items[count], size);
+        used += size + 1;
+    }
+    return (struct hutch_strings){process->words, count};
+}
+
+static void enlist(struct process *process, const struct process_spec *spec, pid_t pid)
+{
+    char id[ID_SIZE];
+
+    if (!spec->id)
+        random_id(id);
+    process->id = mem_strdup(spec->id ?: id);
+    process->info = (struct hutch_process){
+        .process = process->id,
+        .pid = (uint32_t)pid,
+        .argv = keep_words(process, spec->command.argv),
+        .service = spec->service,
+        .terminal = spec->command.terminal != NULL,
+        .started_ms = clock_unix_ms(),
+        .running = true,
+    };
+    list_init(&process->waiters);
+    list_append(&running, &process->node);
+    running_count++;
+    ev_init(&process->deadline, on_deadline);
+    if (spec->timeout_ms) {
+        process->deadline_us = now_us() + spec->timeout_ms * 1000;
+        time_out_when_due(process);
+    }
 }
 
 struct process *process_start(const struct process_spec *spec, struct error *err)
 {
     struct process *process;
-    char id[ID_SIZE];
+    pid_t pid;
 
-    if (admit(spec, err) < 0 || prepare_spare(err) < 0 || launch_as(spare, spec, err) < 0)
+    if (admit(spec, err) < 0 || prepare_spare(err) < 0)
         return NULL;
     process = take_ptr(spare);
-    if (!spec->id)
-        random_id(id);
-    process->id = mem_strdup(spec->id ?: id);
-    list_append(&running, &process->node);
-    running_count++;
-    ev_init(&process->deadline, on_deadline);
-    process->service = spec->service;
-    if (spec->timeout_ms) {
-        process->deadline_us = now_us() + spec->timeout_ms * 1000;
-        time_out_when_due(process);
+    pid = launch_as(process, spec, err);
+    if (pid < 0) {
+        input_close(&process->input);
+        process_free(process);
+        tidy_soon();
+        return NULL;
     }
+    enlist(process, spec, pid);
     return process;
+}
+
+const struct hutch_process *process_describe(struct process *process)
+{
+    if (process->info.running)
+        measure(process);
+    process->info.stdin_open = input_is_open(&process->input);
+    process->info.stdin_size = process->input.size;
+    process->info.stdout_size = journal_size(&process->outputs[PROCESS_STDOUT]);
+    process->info.stderr_size = journal_size(&process->outputs[PROCESS_STDERR]);
+    return &process->info;
+}
+
+static void describe_each(const struct list *list, struct buf *out)
+{
+    list_each (process, list, struct process, node) {
+        if (process->standing == PROCESS_LISTED)
+            buf_append(out, &(const void *){process_describe(process)}, sizeof(void *));
+    }
+}
+
+void processes_describe(struct buf *out)
+{
+    describe_each(&ended, out);
+    describe_each(&running, out);
 }
 
 void process_signal(struct process *process, int signal)
@@ -306,7 +391,7 @@ void process_signal(struct process *process, int signal)
     if (process->state != PROCESS_RUNNING)
         return;
     process->sent_sigkill |= signal == SIGKILL;
-    kill(-process->pid, signal);
+    kill(-(pid_t)process->info.pid, signal);
 }
 
 void process_kill(struct process *process)

@@ -11,6 +11,8 @@
 
 #define PROCESSES_RUNNING_MAX 256
 #define PROCESSES_ENDED_MAX 64 /* that are listed, and as many that are reported */
+#define PROCESS_WORDS_MAX 64
+#define PROCESS_TEXT_SIZE 1024
 
 enum { PROCESS_STDOUT, PROCESS_STDERR, PROCESS_OUTPUTS };
 
@@ -22,12 +24,17 @@ struct process_spec {
     bool keep_stdin, service;
 };
 
+/* Put it in a process's `waiters`. It is taken out again before it is called. */
+struct process_waiter {
+    void (*on_ended)(struct process_waiter *waiter);
+    struct list node;
+};
+
 struct process {
-    char *id;
-    pid_t pid;
+    struct hutch_process info; /* process_describe() brings it up to date */
     struct input input;
     struct journal outputs[PROCESS_OUTPUTS]; /* sealed when it has ended */
-    struct hutch_outcome outcome;            /* from then on, all but the output */
+    struct list waiters;
 
     enum {
         PROCESS_RUNNING,
@@ -39,12 +46,17 @@ struct process {
         PROCESS_REPORTED,  /* its id is free, but a caller who missed the report can still attach */
         PROCESS_FORGOTTEN, /* it goes once nobody holds it */
     } standing;
-    bool service, tree_killed, sent_sigkill, timed_out;
+    bool tree_killed, sent_sigkill, timed_out;
     unsigned holds;
     uint64_t started_us, deadline_us; /* on a clock that stops while the guest is frozen */
     struct cgroup *cgroup;
     ev_timer deadline;
     struct list node;
+
+    /* What `info` points to. */
+    char *id;
+    const char *words[PROCESS_WORDS_MAX];
+    char text[PROCESS_TEXT_SIZE];
 };
 
 int processes_init(struct error *err);
@@ -59,6 +71,12 @@ void processes_note_activity(void);
 /* Each of these returns NULL on failure. */
 struct process *process_start(const struct process_spec *spec, struct error *err);
 struct process *process_find(const char *id, struct error *err);
+
+/* The description is valid for as long as the process is. */
+const struct hutch_process *process_describe(struct process *process);
+
+/* Appends a pointer to the description of each that is listed. */
+void processes_describe(struct buf *out);
 
 /* Signals its process group, unless it has ended. */
 void process_signal(struct process *process, int signal);

@@ -1,4 +1,5 @@
-/* The process.* methods. A `run` or an `attach` follows a process until it can tell its outcome. */
+/* Starting and following. A `run` or an `attach` stays with a process until it can tell the
+ * outcome. */
 #include "agent/routes.h"
 
 #include "agent/backlog.h"
@@ -9,7 +10,8 @@
 #define SPEC_FROM(params, keep)                                                                    \
     (&(struct process_spec){                                                                       \
         .id = (params)->process,                                                                   \
-        .command = {(params)->argv, (params)->env, (params)->cwd, (params)->user},                 \
+        .command = {(params)->argv, (params)->env, (params)->cwd, (params)->user,                  \
+                    (params)->terminal},                                                           \
         .timeout_ms = (params)->timeout_ms,                                                        \
         .stdin_data = (params)->stdin_data,                                                        \
         .keep_stdin = (keep),                                                                      \
@@ -19,7 +21,7 @@
 struct follower {
     struct rpc_call *call;
     struct process *process;
-    bool owner; /* it is the `run` that started the process */
+    bool owner; /* it is the `run` that started the process, or stands in for that */
     bool named; /* its caller chose the id, and so can ask again if the reply is lost */
     bool cancelled;
     struct input_feeder feeder;
@@ -42,7 +44,16 @@ static void follower_free(struct follower *follower)
 
 static void reply_outcome(struct follower *follower)
 {
-    struct hutch_outcome outcome = follower->process->outcome;
+    const struct hutch_process *info = &follower->process->info;
+    struct hutch_outcome outcome = {
+        .process = info->process,
+        .ending = info->ending,
+        .exit_code = info->exit_code,
+        .signal = info->signal,
+        .duration_us = info->duration_us,
+        .cpu_us = info->cpu_us,
+        .peak_memory_bytes = info->peak_memory_bytes,
+    };
 
     outcome.stdout_data = journal_reader_rest(&follower->readers[PROCESS_STDOUT]);
     outcome.stderr_data = journal_reader_rest(&follower->readers[PROCESS_STDERR]);
@@ -152,6 +163,7 @@ void agent_process_attach(struct rpc_call *call, const struct hutch_process_atta
     struct follower *follower = follower_new(call);
     struct error err;
 
+    follower->owner = follower->named = params->own;
     if (open_streams(follower, params->stdin_stream, params->stdout_stream, params->stderr_stream,
                      &err) < 0 ||
         follow(follower, process_find(params->process, &err), offsets, &err) < 0) {
@@ -166,20 +178,7 @@ void agent_process_start(struct rpc_call *call, const struct hutch_process_start
     const struct process *process = process_start(SPEC_FROM(params, params->keep_stdin), &err);
 
     if (process)
-        rpc_reply(call, &(struct hutch_process_start_result){process->id, (uint32_t)process->pid});
+        rpc_reply(call, &(struct hutch_process_start_result){process->id, process->info.pid});
     else
         rpc_fail(call, &err);
-}
-
-void agent_process_signal(struct rpc_call *call, const struct hutch_process_signal_params *params)
-{
-    struct error err;
-    struct process *process = process_find(params->process, &err);
-
-    if (!process) {
-        rpc_fail(call, &err);
-        return;
-    }
-    process_signal(process, (int)params->signal);
-    rpc_reply(call, NULL);
 }

@@ -53,6 +53,7 @@ static inline void cli_release_result(void *variable)
     hutch_free(*(void **)variable);
 }
 
+int cli_attach(struct cli *cli);
 int cli_bench(struct cli *cli);
 int cli_ca(struct cli *cli);
 int cli_cp(struct cli *cli);
@@ -63,10 +64,13 @@ int cli_exec(struct cli *cli);
 int cli_grant(struct cli *cli);
 int cli_image(struct cli *cli);
 int cli_inspect(struct cli *cli);
+int cli_kill(struct cli *cli);
 int cli_logs(struct cli *cli);
 int cli_ls(struct cli *cli);
 int cli_policy(struct cli *cli);
 int cli_pool(struct cli *cli);
+int cli_ps(struct cli *cli);
 int cli_rm(struct cli *cli);
 int cli_run(struct cli *cli);
 int cli_secret(struct cli *cli);
+int cli_wait(struct cli *cli);

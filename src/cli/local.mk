@@ -10,6 +10,7 @@ hutch_SOURCES = \
 	src/cli/events.c \
 	src/cli/exec.c \
 	src/cli/flags.c src/cli/flags.h \
+	src/cli/follow.c src/cli/follow.h \
 	src/cli/grant.c \
 	src/cli/image.c src/cli/image.h src/cli/image_import.c \
 	src/cli/inspect.c \
@@ -18,11 +19,13 @@ hutch_SOURCES = \
 	src/cli/main.c \
 	src/cli/policy.c \
 	src/cli/pool.c \
+	src/cli/process.c \
 	src/cli/relay.c src/cli/relay.h \
 	src/cli/rm.c \
 	src/cli/rules.c src/cli/rules.h \
 	src/cli/secret.c src/cli/secret_input.c src/cli/secret_input.h \
-	src/cli/table.c src/cli/table.h
+	src/cli/table.c src/cli/table.h \
+	src/cli/terminal.c src/cli/terminal.h
 hutch_LDADD = $(hutch_libs) $(policy_libs) $(tree_libs) $(image_libs) $(rpc_libs) $(JANSSON_LIBS)
 
 pkglibexec_PROGRAMS += hutch-setup

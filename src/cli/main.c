@@ -41,6 +41,12 @@ static const struct command commands[] = {
      STATUS_HELP},
     {"create", cli_create, "", "Make a sandbox, and print its id"},
     {"exec", cli_exec, "SANDBOX [--] COMMAND [ARG]...", "Run a command in a sandbox", STATUS_HELP},
+    {"ps", cli_ps, "SANDBOX", "List the commands in a sandbox"},
+    {"attach", cli_attach, "SANDBOX PROCESS", "Show a command's output, and follow it to its end",
+     "Ctrl-C leaves the command running. With -i on its terminal, Ctrl-P Ctrl-Q "
+     "does.\n" STATUS_HELP},
+    {"wait", cli_wait, "SANDBOX PROCESS", "Wait for a command to end", STATUS_HELP},
+    {"kill", cli_kill, "SANDBOX PROCESS...", "Kill commands with all their descendants"},
     {"cp", cli_cp, "SOURCE DESTINATION", "Copy a file or folder into or out of a sandbox",
      "One of the two is SANDBOX:PATH. The other is a path here, or - for standard input or "
      "output.\n"

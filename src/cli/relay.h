@@ -18,6 +18,13 @@ struct relay_end {
     int fd;
     const char *name; /* for messages */
 
+    uint64_t offset; /* just past the last byte that was read, or that arrived */
+
+    /* A source's: */
+    struct buf recent; /* all that may not have arrived, if the call can be taken up again */
+    size_t unsent;     /* of that */
+    bool ended;
+
     /* A sink's: */
     struct buf pending;
     size_t write_max;
@@ -26,8 +33,15 @@ struct relay_end {
 struct relay {
     struct cli *cli;
 
-    /* If set, the first signal is passed to this process. Any other signal cancels the call. */
     const char *sandbox, *process;
+    bool owns;     /* the first signal is passed to that process; any other cancels the call */
+    bool terminal; /* ours stands in for the process's; unless we own it, keys can detach us */
+
+    /*
+     * If set, it runs when the daemon has gone, with the signals and the terminal as they were.
+     * It returns a call to go on with, or 0.
+     */
+    uint32_t (*reconnect)(struct relay *relay);
 
     struct relay_end source, sinks[RELAY_SINKS_MAX];
     size_t sink_count;
@@ -35,13 +49,19 @@ struct relay {
     unsigned unanswered;
     int passed_signal;
     int abandoned; /* the exit status, once the call's own outcome no longer matters */
-    bool failed;
+    bool failed, detaching, detached;
     struct error err;
 };
 
 /* Each returns a stream's id. The descriptor stays the caller's. */
 uint32_t relay_upload(struct relay *relay, int fd, const char *name);
 uint32_t relay_download(struct relay *relay, int fd, const char *name);
+
+/*
+ * Gives every end a stream on a new connection. The source, unless it is no longer `wanted`, goes
+ * back to `offset`. Returns -1, having failed the relay, if it cannot.
+ */
+int relay_reopen(struct relay *relay, bool wanted, uint64_t offset);
 
 void relay_answered(struct relay *relay, const struct hutch_error *error);
 

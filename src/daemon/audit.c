@@ -7,6 +7,7 @@
 #include "rpc/encode.h"
 
 #include <ctype.h>
+#include <signal.h>
 #include <sys/stat.h>
 
 #define emit(audit, kind, ...)                                                                     \
@@ -114,6 +115,13 @@ static void begin_signal(struct audit *audit, const void *params)
     const struct hutch_process_signal_params *signal = params;
 
     emit(audit, "exec.signaled", "process", signal->process, "signal", log_number(signal->signal));
+}
+
+static void begin_kill(struct audit *audit, const void *params)
+{
+    const struct hutch_process_ref *ref = params;
+
+    begin_signal(audit, &(struct hutch_process_signal_params){ref->sandbox, ref->process, SIGKILL});
 }
 
 static void end_run(struct audit *audit, struct audit_end end)
@@ -246,6 +254,7 @@ static const struct script scripts[] = {
     {&rpc_method_process_start, begin_start, end_start},
     {&rpc_method_process_attach, begin_attach, end_run},
     {&rpc_method_process_signal, begin_signal},
+    {&rpc_method_process_kill, begin_kill},
     {&rpc_method_file_read, begin_read, end_read},
     {&rpc_method_file_write, begin_write, end_write},
     {&rpc_method_file_download, begin_download, end_download},
