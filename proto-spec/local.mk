@@ -2,7 +2,7 @@ schema_sources = \
 	proto-spec/agent.toml proto-spec/daemon.toml proto-spec/gate.toml proto-spec/guest.toml \
 	proto-spec/file.toml \
 	proto-spec/network.toml proto-spec/secret.toml \
-	proto-spec/sandbox.toml proto-spec/stored.toml proto-spec/wire.toml \
+	proto-spec/sandbox.toml proto-spec/state.toml proto-spec/stored.toml proto-spec/wire.toml \
 	proto-spec/image.toml proto-spec/unpacker.toml \
 	proto-spec/generate.py proto-spec/generator/__init__.py proto-spec/generator/model.py \
 	proto-spec/generator/c_client.py proto-spec/generator/c_routes.py \

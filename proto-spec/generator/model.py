@@ -9,6 +9,7 @@ from typing import Any
 FILES = (
     "wire",
     "sandbox",
+    "state",
     "guest",
     "file",
     "network",

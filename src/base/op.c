@@ -65,6 +65,7 @@ static void advance(struct op *op)
     if (!op->undoing && op->at < op->plan.count) {
         const struct step *step = &op->plan.steps[op->at++];
 
+        op->committed |= step->commits;
         if (step->timeout_ms) {
             ev_timer_set(&op->timer, engine_seconds(op->engine, step->timeout_ms), 0);
             ev_timer_start(op->engine->loop, &op->timer);
@@ -113,7 +114,7 @@ void op_start(struct op *op, struct plan plan, op_done_fn *done)
     op->plan = plan;
     op->done = done;
     op->at = 0;
-    op->undoing = op->failed = false;
+    op->undoing = op->failed = op->committed = false;
     advance_soon(op);
 }
 
@@ -139,7 +140,7 @@ void op_done(struct op *op, const struct error *err)
 
 void op_cancel(struct op *op, const struct error *why)
 {
-    if (!op_busy(op) || op->undoing || op->failed)
+    if (!op_busy(op) || op->undoing || op->failed || op->committed)
         return;
     fail(op, why);
     if (op->state == OP_RUNNING && current(op)->cancel) {

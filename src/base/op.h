@@ -30,6 +30,9 @@ struct step {
     /* For `run`. Scaled by the engine's `time_scale`. */
     unsigned timeout_ms;
 
+    /* From here on, the operation cannot be cancelled. */
+    bool commits;
+
     /* At most one of these. An undo that fails is logged, and the rest go on. */
     int (*undo_work)(struct op *op, struct error *err);
     void (*undo)(struct op *op); /* calls op_done() */
@@ -62,7 +65,7 @@ struct op {
     op_done_fn *done;
     size_t at;
     enum { OP_IDLE, OP_BETWEEN, OP_RUNNING, OP_WORKING } state;
-    bool undoing, failed;
+    bool undoing, failed, committed;
     uint64_t step_began_us;
     struct error err;
     ev_timer timer;
@@ -80,7 +83,7 @@ void op_done(struct op *op, const struct error *err);
 
 /*
  * Makes the operation fail with `why`. A step that has no `cancel` is waited for. Does nothing to
- * an operation that is idle or has already failed.
+ * an operation that is idle, has already failed, or has come to a step that commits.
  */
 void op_cancel(struct op *op, const struct error *why);
 

@@ -26,3 +26,10 @@ void random_id(char id[ID_SIZE])
     random_fill(&bits, sizeof bits);
     snprintf(id, ID_SIZE, "%016" PRIx64, bits);
 }
+
+const char *id_keep(char room[ID_SIZE], const char *id)
+{
+    if (id && id != room)
+        snprintf(room, ID_SIZE, "%s", id);
+    return id ? room : NULL;
+}

@@ -10,3 +10,6 @@ void random_fill(void *data, size_t size);
 
 /* A fresh identifier: lowercase hexadecimal, safe in a path, a host name or a URL. */
 void random_id(char id[ID_SIZE]);
+
+/* Copies an identifier into `room` and returns that, or returns NULL if `id` is NULL. */
+const char *id_keep(char room[ID_SIZE], const char *id);

@@ -54,7 +54,7 @@ static int check_image(struct job *job, struct error *err)
     const struct settings *settings = request->server->host->settings;
     struct image *image;
 
-    if (request->params->size == 0)
+    if (request->params->size == 0 || request->params->snapshot)
         return 0;
     image = image_load(settings->state_dir, request->params->image ?: settings->image, err);
     if (!image)

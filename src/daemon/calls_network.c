@@ -88,7 +88,7 @@ void daemon_policy_set(struct rpc_call *call, const struct hutch_policy_set_para
 
     if (!sandbox)
         return;
-    if (sandbox_check_running(sandbox, &err) < 0 ||
+    if (sandbox_check_alive(sandbox, &err) < 0 ||
         !(policy = network_parse_policy(host_of(call), params->allow, params->deny, &err))) {
         rpc_fail(call, &err);
         return;
@@ -100,7 +100,7 @@ void daemon_policy_set(struct rpc_call *call, const struct hutch_policy_set_para
     change->stored.done = on_stored;
     if (network_set_policy(sandbox, policy, client_of(call)->actor.caller, &change->err) == 0)
         change->result = describe(sandbox);
-    if (!warden_await(&sandbox->egress->warden, &change->enforced))
+    if (!sandbox->egress || !warden_await(&sandbox->egress->warden, &change->enforced))
         on_enforced(&change->enforced);
 }
 

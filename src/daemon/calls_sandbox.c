@@ -1,13 +1,13 @@
 /* The sandbox.* methods. */
 #include "daemon/routes.h"
 
+#include "base/log.h"
 #include "base/mem.h"
 #include "base/text.h"
-#include "base/units.h"
+#include "daemon/listing.h"
 #include "daemon/server.h"
-#include "sandbox/sandbox.h"
-
-#define PAGE_DEFAULT 100
+#include "sandbox/create.h"
+#include "sandbox/ending.h"
 
 /* A call that waits for a sandbox to start, or to go. */
 struct wait {
@@ -139,41 +139,25 @@ void daemon_sandbox_logs(struct rpc_call *call, const struct hutch_sandbox_ref *
     }
 }
 
-static bool has_label(const struct hutch_sandbox *info, const struct hutch_pair *wanted)
-{
-    for (size_t i = 0; i < info->labels.count; i++) {
-        if (text_equal(info->labels.items[i].key, wanted->key))
-            return text_equal(info->labels.items[i].value, wanted->value);
-    }
-    return false;
-}
-
 static bool matches(const struct hutch_sandbox *info, const char *tenant,
                     const struct hutch_sandbox_list_params *filter)
 {
-    for (size_t i = 0; i < filter->labels.count; i++) {
-        if (!has_label(info, &filter->labels.items[i]))
-            return false;
-    }
-    return text_equal(info->tenant, tenant) && (!filter->state || filter->state == info->state) &&
+    return text_equal(info->tenant, tenant) && listing_has_labels(info->labels, filter->labels) &&
+           (!filter->state || filter->state == info->state) &&
            (!filter->image || reference_equal(filter->image, info->image));
 }
 
 void daemon_sandbox_list(struct rpc_call *call, const struct hutch_sandbox_list_params *params)
 {
     const struct registry *registry = &host_of(call)->sandboxes;
-    size_t limit = params->limit ?: PAGE_DEFAULT;
+    size_t limit = params->limit ?: LISTING_PAGE_DEFAULT;
     auto_free const struct hutch_sandbox **items = mem_resize(NULL, limit, sizeof(void *));
     struct hutch_sandbox_list_result page = {.sandboxes = {items}};
     uint64_t cursor = 0;
     char next[24];
 
-    if (params->cursor &&
-        units_count(params->cursor, 0, UINT64_MAX, &cursor, &(struct error){0}) < 0) {
-        rpc_refuse(call, HUTCH_ERR_INVALID_ARGUMENT, "'%s' is not a cursor from sandbox.list",
-                   params->cursor);
+    if (listing_read_cursor(call, params->cursor, &cursor) < 0)
         return;
-    }
     for (struct sandbox *sandbox = registry_after(registry, cursor); sandbox && !page.next;
          sandbox = registry_after(registry, sandbox->row->order)) {
         if (!matches(sandbox->info, client_of(call)->actor.tenant, params))

@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "daemon/server.h"
 #include "rpc/value.h"
-#include "sandbox/create.h"
+#include "sandbox/row.h"
 
 #define PAGE_SIZE_MAX 100
 #define SHORT_VALUE_SIZE 8
@@ -69,8 +69,7 @@ static void settle(struct change *change, struct sandbox *sandbox)
 {
     struct gate_wait *wait = mem_new(struct gate_wait);
 
-    if (sandbox->info->state == HUTCH_STATE_RUNNING)
-        sandbox_save(sandbox);
+    sandbox_save(sandbox);
     *wait = (struct gate_wait){{on_gate_settled}, change};
     if (sandbox->egress && warden_await(&sandbox->egress->warden, &wait->waiter))
         change->awaited++;
@@ -194,7 +193,7 @@ void daemon_grant_set(struct rpc_call *call, const struct hutch_grant_set_params
 
     if (!sandbox)
         return;
-    if (sandbox_check_running(sandbox, &err) < 0 ||
+    if (sandbox_check_alive(sandbox, &err) < 0 ||
         !(grants = grants_parse(params->secrets, sandbox->grants, &err))) {
         rpc_fail(call, &err);
         return;

@@ -3,7 +3,7 @@
 #include "base/mem.h"
 #include "base/paths.h"
 #include "daemon/routes.h"
-#include "sandbox/sandbox.h"
+#include "sandbox/ending.h"
 
 #include <stdio.h>
 #include <sys/socket.h>

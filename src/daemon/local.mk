@@ -4,6 +4,9 @@ hutchd_SOURCES = \
 	src/daemon/calls_event.c src/daemon/calls_host.c src/daemon/calls_sandbox.c \
 	src/daemon/calls_network.c src/daemon/calls_secret.c \
 	src/daemon/calls_image.c \
+	src/daemon/calls_snapshot.c src/daemon/calls_state.c \
+	src/daemon/listing.c src/daemon/listing.h \
+	src/daemon/splice.c src/daemon/splice.h \
 	src/daemon/client.c src/daemon/client.h \
 	src/daemon/config.c src/daemon/config.h \
 	src/daemon/flags.c src/daemon/flags.h \

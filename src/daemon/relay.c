@@ -1,19 +1,17 @@
 /*
  * Calls for a guest. The daemon knows nothing about any one of them: it passes the validated
  * parameters to the agent, the validated result back, and splices the streams that the schema
- * marks.
- *
- * A splice gives the sender only as much credit as the receiver has room for, so a slow reader
- * slows the writer at the far end. Credit counts bytes and not the frames around them, which make a
- * window of one-byte pieces 45 times larger. So while the receiver is backed up, a splice gathers
- * what arrives into one piece.
+ * marks. While the sandbox is asleep or busy, it holds on to them.
  */
 #include "daemon/routes.h"
 
 #include "base/mem.h"
+#include "base/text.h"
 #include "daemon/audit.h"
 #include "daemon/server.h"
-#include "rpc/stream.h"
+#include "daemon/splice.h"
+#include "rpc/encode.h"
+#include "rpc/value.h"
 #include "sandbox/sandbox.h"
 
 #include <assert.h>
@@ -22,97 +20,39 @@
 /* The rest are kept for the daemon's own calls, the heartbeat among them. */
 #define GUEST_CALLS_MAX (RPC_CALLS_MAX - 24)
 #define CANCEL_TIMEOUT_MS 5000
-
-struct splice {
-    struct rpc_stream from, to;
-    struct buf held; /* at most a window */
-    uint64_t held_offset;
-    uint64_t carried;
-};
+/* Of the parameters of all the calls that are waiting for their sandboxes. */
+#define HELD_SIZE_MAX (64 * MiB)
 
 struct relay {
     struct rpc_call *call;
-    struct rpc_peer *guest;
+    struct server *server;
+    struct use use;
+    struct buf held;        /* the parameters, encoded, while it waits */
+    struct rpc_peer *guest; /* once it has been sent */
     uint32_t request;
-    struct ev_loop *loop;
     ev_timer patience; /* for the answer to a call that was cancelled */
     struct audit *audit;
     size_t splice_count;
     struct splice splices[SPLICES_MAX];
 };
 
-static void flush(struct splice *splice)
+static void drop_held(struct relay *relay)
 {
-    if (splice->held.size > 0)
-        rpc_stream_write(&splice->to, splice->held_offset, splice->held.data, splice->held.size);
-    buf_fini(&splice->held);
-}
-
-static void on_room(struct rpc_stream *to)
-{
-    struct splice *splice = container_of(to, struct splice, to);
-
-    if (rpc_stream_room(to) > 0)
-        flush(splice);
-    rpc_stream_allow(&splice->from, rpc_stream_room(to));
-}
-
-static void on_data(struct rpc_stream *from, uint64_t offset, const void *data, size_t size)
-{
-    struct splice *splice = container_of(from, struct splice, from);
-    struct buf *held = &splice->held;
-
-    splice->carried += size;
-    if (held->size == 0 && rpc_stream_room(&splice->to) > 0) {
-        rpc_stream_write(&splice->to, offset, data, size);
-    } else {
-        /* One piece cannot span a gap, so what came before it becomes part of the gap. */
-        if (offset != splice->held_offset + held->size)
-            buf_fini(held);
-        splice->held_offset = offset - held->size;
-        buf_append(held, data, size);
-    }
-    on_room(&splice->to);
-}
-
-static void on_end(struct rpc_stream *from)
-{
-    struct splice *splice = container_of(from, struct splice, from);
-
-    flush(splice);
-    rpc_stream_end(&splice->to);
-}
-
-/* `*id` is the client's for the stream, and becomes the guest's. */
-static int add_splice(struct relay *relay, bool upload, uint32_t *id, struct error *err)
-{
-    struct splice *splice = &relay->splices[relay->splice_count++];
-    struct rpc_stream *outer = upload ? &splice->from : &splice->to;
-    struct rpc_stream *inner = upload ? &splice->to : &splice->from;
-
-    assert(relay->splice_count <= SPLICES_MAX);
-    splice->from.on_data = on_data;
-    splice->from.on_end = upload ? on_end : NULL;
-    splice->from.contiguous = upload;
-    splice->to.on_room = on_room;
-    if (rpc_stream_open(outer, relay->call->peer, *id, err) < 0 ||
-        rpc_stream_open(inner, relay->guest, 0, err) < 0)
-        return -1;
-    *id = inner->id;
-    return 0;
+    relay->server->held_size -= relay->held.size;
+    buf_fini(&relay->held);
 }
 
 static void finish(struct relay *relay, const struct error *err, const void *result)
 {
     struct audit_end end = {result, err, .abandoned = !relay->call->peer};
 
-    ev_timer_stop(relay->loop, &relay->patience);
+    ev_timer_stop(relay->server->loop, &relay->patience);
     for (size_t i = 0; i < relay->splice_count; i++) {
         end.streamed += relay->splices[i].carried;
-        flush(&relay->splices[i]);
-        rpc_stream_close(&relay->splices[i].from);
-        rpc_stream_close(&relay->splices[i].to);
+        splice_close(&relay->splices[i]);
     }
+    drop_held(relay);
+    use_end(&relay->use);
     audit_end(relay->audit, end);
     if (err)
         rpc_fail(relay->call, err);
@@ -126,8 +66,9 @@ static void finish(struct relay *relay, const struct error *err, const void *res
 static bool guest_may_say(enum hutch_code code)
 {
     return code != HUTCH_ERR_SANDBOX_NOT_FOUND && code != HUTCH_ERR_SANDBOX_FAILED &&
-           code != HUTCH_ERR_DESTROYED && code != HUTCH_ERR_UNAVAILABLE &&
-           code != HUTCH_ERR_PROTOCOL && code != HUTCH_ERR_INVALID_FRAME;
+           code != HUTCH_ERR_DESTROYED && code != HUTCH_ERR_SUSPENDED &&
+           code != HUTCH_ERR_UNAVAILABLE && code != HUTCH_ERR_PROTOCOL &&
+           code != HUTCH_ERR_INVALID_FRAME;
 }
 
 static void on_reply(void *arg, const struct error *err, const void *result)
@@ -158,42 +99,101 @@ static void on_patience_lost(struct ev_loop *loop, ev_timer *watcher, int events
 static void on_cancel(struct rpc_call *call)
 {
     struct relay *relay = call->arg;
+    struct error err;
 
+    if (!relay->guest) {
+        (void)error_set(&err, HUTCH_ERR_CANCELLED, "%s was cancelled", call->method->name);
+        finish(relay, &err, NULL);
+        return;
+    }
     rpc_cancel(relay->guest, relay->request);
     if (call->peer)
-        ev_timer_start(relay->loop, &relay->patience);
+        ev_timer_start(relay->server->loop, &relay->patience);
     else
-        on_patience_lost(relay->loop, &relay->patience, 0);
+        on_patience_lost(relay->server->loop, &relay->patience, 0);
 }
 
-static int forward(struct relay *relay, struct sandbox *sandbox, const void *params,
-                   struct error *err)
+static uint32_t stream_in(const void *params, const struct rpc_field *field)
 {
+    bool is_stream = field->kind == RPC_UPLOAD || field->kind == RPC_DOWNLOAD;
+
+    return is_stream ? *(const uint32_t *)((const char *)params + field->offset) : 0;
+}
+
+/* At once, since the client may use its streams before the guest has heard of the call. */
+static int receive(struct relay *relay, const void *params, struct error *err)
+{
+    const struct rpc_type *type = relay->call->method->params;
+
+    for (const struct rpc_field *field = type->fields; field < type->fields + type->field_count;
+         field++) {
+        uint32_t id = stream_in(params, field);
+
+        if (field->kind == RPC_BOOL && text_equal(field->name, "service"))
+            relay->use.service = *(const bool *)((const char *)params + field->offset);
+        assert(!id || relay->splice_count < SPLICES_MAX);
+        if (id && splice_open_client(&relay->splices[relay->splice_count++],
+                                     field->kind == RPC_UPLOAD, relay->call->peer, id, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int forward(struct relay *relay, const void *params, struct error *err)
+{
+    struct sandbox *sandbox = relay->use.sandbox;
+    struct rpc_peer *guest = &sandbox->machine->link.peer;
     const struct rpc_method *method = relay->call->method;
     const struct rpc_type *type = method->params;
     auto_free char *copy = memcpy(mem_zalloc(type->size), params, type->size);
+    struct splice *splice = relay->splices;
     auto_buf struct buf env = {0};
 
-    if (sandbox_check_running(sandbox, err) < 0)
-        return -1;
-    relay->guest = &sandbox->machine->link.peer;
-    if (relay->guest->requests.count >= GUEST_CALLS_MAX)
+    if (guest->requests.count >= GUEST_CALLS_MAX)
         return error_set(err, HUTCH_ERR_BUSY, "the sandbox has %d calls under way",
                          GUEST_CALLS_MAX);
-
     for (size_t i = 0; i < type->field_count; i++) {
-        enum rpc_kind kind = type->fields[i].kind;
         void *field = copy + type->fields[i].offset;
 
         /* Added here and not kept in the guest, placeholders are always those of the present
          * grants. */
-        if (kind == RPC_ENV)
+        if (type->fields[i].kind == RPC_ENV)
             grants_extend_env(sandbox, field, &env);
-        if ((kind == RPC_UPLOAD || kind == RPC_DOWNLOAD) && *(uint32_t *)field &&
-            add_splice(relay, kind == RPC_UPLOAD, field, err) < 0)
+        if (stream_in(params, &type->fields[i]) &&
+            splice_open_guest(splice++, guest, field, err) < 0)
             return -1;
     }
-    return rpc_request(relay->guest, method, copy, on_reply, relay, &relay->request, err);
+    if (rpc_request(guest, method, copy, on_reply, relay, &relay->request, err) < 0)
+        return -1;
+
+    relay->guest = guest;
+    for (size_t i = 0; i < relay->splice_count; i++)
+        splice_start(&relay->splices[i]);
+    relay->audit = audit_begin(&sandbox->host->events, client_of(relay->call)->actor,
+                               sandbox->info->id, method, params);
+    return 0;
+}
+
+static int hold(struct relay *relay, const void *params, struct error *err)
+{
+    rpc_encode(&relay->held, relay->call->method->params, params);
+    relay->server->held_size += relay->held.size;
+    if (relay->server->held_size > HELD_SIZE_MAX)
+        return error_set(err, HUTCH_ERR_BUSY, "too many calls are waiting for their sandboxes");
+    return 0;
+}
+
+static void on_ready(struct use *use, const struct error *refusal)
+{
+    struct relay *relay = container_of(use, struct relay, use);
+    const struct rpc_type *type = relay->call->method->params;
+    struct error err;
+    auto_value void *params =
+        refusal ? NULL : rpc_value_parse(type, relay->held.data, relay->held.size, &err);
+
+    drop_held(relay);
+    if (!params || forward(relay, params, &err) < 0)
+        finish(relay, refusal ?: &err, NULL);
 }
 
 void daemon_relay(struct rpc_call *call, const char *sandbox_name, const void *params)
@@ -201,18 +201,18 @@ void daemon_relay(struct rpc_call *call, const char *sandbox_name, const void *p
     struct sandbox *sandbox = call_find_sandbox(call, sandbox_name);
     struct relay *relay;
     struct error err;
+    int waits;
 
     if (!sandbox)
         return;
     relay = call->arg = mem_new(struct relay);
     relay->call = call;
-    relay->loop = sandbox->host->loop;
+    relay->server = client_of(call)->server;
+    relay->use.ready = on_ready;
     ev_timer_init(&relay->patience, on_patience_lost,
                   engine_seconds(&sandbox->host->engine, CANCEL_TIMEOUT_MS), 0);
     call->on_cancel = on_cancel;
-    if (forward(relay, sandbox, params, &err) < 0)
+    waits = receive(relay, params, &err) ?: use_begin(&relay->use, sandbox, &err);
+    if (waits < 0 || (waits ? hold : forward)(relay, params, &err) < 0)
         finish(relay, &err, NULL);
-    else
-        relay->audit = audit_begin(&sandbox->host->events, client_of(call)->actor,
-                                   sandbox->info->id, call->method, params);
 }

@@ -17,6 +17,7 @@ struct server {
     size_t client_count;
     struct list pool_requests;
     unsigned imports;
+    size_t held_size; /* see relay.c */
 };
 
 struct client {
@@ -54,3 +55,6 @@ static inline struct host *host_of(const struct rpc_call *call)
 
 /* The caller's sandbox of that id or name. If there is none, answers the call and returns NULL. */
 struct sandbox *call_find_sandbox(struct rpc_call *call, const char *id_or_name);
+
+/* The same for a snapshot. */
+struct snapshot *call_find_snapshot(struct rpc_call *call, const char *id_or_name);

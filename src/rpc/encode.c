@@ -25,7 +25,7 @@ static bool is_absent(const struct rpc_field *field, const void *at)
     if (!field->optional)
         return false;
     if (field->list)
-        return ((const struct rpc_list *)at)->count == 0;
+        return ((const struct rpc_list *)at)->items == NULL;
 
     switch (field->kind) {
     case RPC_BOOL:
@@ -43,7 +43,7 @@ static bool is_absent(const struct rpc_field *field, const void *at)
         return ((const struct hutch_bytes *)at)->size == 0;
     case RPC_PAIRS:
     case RPC_ENV:
-        return ((const struct hutch_pairs *)at)->count == 0;
+        return ((const struct hutch_pairs *)at)->items == NULL;
     default:
         return *(const void *const *)at == NULL;
     }

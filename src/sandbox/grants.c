@@ -1,7 +1,7 @@
 #include "sandbox/grants.h"
 
 #include "rpc/value.h"
-#include "sandbox/create.h"
+#include "sandbox/sandbox.h"
 
 void grants_apply(struct sandbox *sandbox, const struct stored_grant_list *grants)
 {
@@ -25,6 +25,31 @@ void grants_announce(const struct sandbox *sandbox, const char *caller)
                 buf_text(&text));
 }
 
+static struct hutch_strings add_lines(struct hutch_strings first, struct buf *lines,
+                                      struct buf *scratch)
+{
+    size_t count = first.count;
+    const char **items;
+    char *text;
+
+    for (size_t i = 0; i < lines->size; i++)
+        count += lines->data[i] == '\n';
+    items = (const char **)buf_reserve(scratch, count * sizeof *items + lines->size + 1);
+    text = memcpy((void *)(items + count), buf_text(lines), lines->size + 1);
+    for (size_t i = 0; i < count; i++)
+        items[i] = i < first.count ? first.items[i] : strsep(&text, "\n");
+    return (struct hutch_strings){count ? items : NULL, count};
+}
+
+struct hutch_strings grants_describe(const struct sandbox *sandbox, struct buf *scratch)
+{
+    auto_buf struct buf lines = {0};
+
+    each_grant (grant, sandbox->grants)
+        buf_printf(&lines, "%s:%s\n", grant->secret, grant->env);
+    return add_lines((struct hutch_strings){0}, &lines, scratch);
+}
+
 void grants_extend_env(const struct sandbox *sandbox, struct hutch_pairs *env, struct buf *scratch)
 {
     /* Of two equal names, the later wins. */
@@ -39,17 +64,8 @@ struct hutch_strings grants_warnings(const struct sandbox *sandbox, struct hutch
                                      struct buf *scratch)
 {
     auto_buf struct buf lines = {0};
-    size_t count = first.count;
-    const char **items;
-    char *text;
 
     grants_warn(sandbox->grants, sandbox->policy, &sandbox->host->vault, sandbox->info->tenant,
                 &lines);
-    for (size_t i = 0; i < lines.size; i++)
-        count += lines.data[i] == '\n';
-    items = (const char **)buf_reserve(scratch, count * sizeof *items + lines.size + 1);
-    text = memcpy((void *)(items + count), buf_text(&lines), lines.size + 1);
-    for (size_t i = 0; i < count; i++)
-        items[i] = i < first.count ? first.items[i] : strsep(&text, "\n");
-    return (struct hutch_strings){count ? items : NULL, count};
+    return add_lines(first, &lines, scratch);
 }

@@ -16,6 +16,9 @@ void grants_announce(const struct sandbox *sandbox, const char *caller);
 
 /* What each of these makes points into `scratch`, which starts out empty. */
 
+/* Its grants, as a caller would give them. */
+struct hutch_strings grants_describe(const struct sandbox *sandbox, struct buf *scratch);
+
 /* Puts the placeholders beneath a command's own variables. */
 void grants_extend_env(const struct sandbox *sandbox, struct hutch_pairs *env, struct buf *scratch);
 

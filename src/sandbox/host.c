@@ -3,9 +3,9 @@
 #include "base/fs.h"
 #include "base/mem.h"
 #include "base/spawn.h"
+#include "sandbox/ending.h"
 #include "sandbox/probe.h"
 #include "sandbox/recover.h"
-#include "sandbox/sandbox.h"
 #include "sandbox/usage.h"
 
 #include <sys/sysinfo.h>
@@ -82,7 +82,8 @@ static int open_parts(struct host *host, struct error *err)
     if (postmortems_load(&host->postmortems, err) < 0 || recover(host, err) < 0 ||
         open_egress(host, err) < 0 || probe_backend(host, err) < 0 ||
         egress_host_await(&host->egress, err) < 0 || capacity_start(&host->capacity, err) < 0 ||
-        templates_load(&host->templates, err) < 0 || pools_load(&host->pools, err) < 0)
+        templates_load(&host->templates, err) < 0 || snapshots_load(&host->snapshots, err) < 0 ||
+        pools_load(&host->pools, err) < 0)
         return -1;
     recover_resume(host);
     return 0;
@@ -100,6 +101,7 @@ static struct host *host_new(struct ev_loop *loop, const struct settings *settin
     vault_init(&host->vault);
     capacity_init(&host->capacity, host);
     templates_init(&host->templates, host);
+    snapshots_init(&host->snapshots, host);
     pools_init(&host->pools, host);
     registry_init(&host->sandboxes);
     postmortems_init(&host->postmortems, host);
@@ -138,17 +140,27 @@ struct host *host_probe(struct ev_loop *loop, const struct settings *settings, s
     return NULL;
 }
 
+static void stop_sandboxes(struct host *host)
+{
+    list_each (sandbox, &host->sandboxes.all, struct sandbox, node)
+        sandbox_stop(sandbox, host->keeping);
+}
+
 void host_stop(struct host *host, bool keep)
 {
+    host->stopping = true;
+    host->keeping = keep;
     pools_stop(&host->pools);
-    list_each (sandbox, &host->sandboxes.all, struct sandbox, node)
-        sandbox_stop(sandbox, keep);
+    stop_sandboxes(host);
 }
 
 void host_settle(struct host *host)
 {
     for (;;) {
-        ev_invoke_pending(host->loop);
+        do {
+            ev_invoke_pending(host->loop);
+            stop_sandboxes(host);
+        } while (ev_pending_count(host->loop) > 0);
         if (list_empty(&host->sandboxes.all) && pools_idle(&host->pools) &&
             templates_idle(&host->templates))
             return;
@@ -168,6 +180,7 @@ void host_free(struct host *host)
     postmortems_fini(&host->postmortems);
     registry_fini(&host->sandboxes);
     templates_fini(&host->templates);
+    snapshots_fini(&host->snapshots);
     store_close(host->store);
     vault_fini(&host->vault);
     events_fini(&host->events);

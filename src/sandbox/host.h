@@ -8,6 +8,7 @@
 #include "sandbox/postmortem.h"
 #include "sandbox/registry.h"
 #include "sandbox/settings.h"
+#include "sandbox/snapshots.h"
 #include "sandbox/template.h"
 #include "store/events.h"
 
@@ -32,6 +33,7 @@ struct host {
 
     struct capacity capacity;
     struct templates templates;
+    struct snapshots snapshots;
     struct pools pools;
     struct registry sandboxes;
     struct postmortems postmortems;
@@ -39,6 +41,8 @@ struct host {
     /* Restores take turns, so that a burst finishes its first sandboxes first. */
     unsigned restores_allowed;
     struct list restores_waiting;
+
+    bool stopping, keeping;
 };
 
 /*
@@ -54,8 +58,8 @@ struct host *host_open(struct ev_loop *loop, const struct settings *settings, st
 struct host *host_probe(struct ev_loop *loop, const struct settings *settings, struct error *err);
 
 /*
- * Begins to let go of everything. Sandboxes that are running, and not ephemeral, are left for the
- * next daemon if `keep` is set. Calls that are under way are answered as the loop goes on.
+ * Begins to let go of everything. Sandboxes that are not ephemeral are left for the next daemon if
+ * `keep` is set, or they are suspended. Calls that are under way are answered as the loop goes on.
  */
 void host_stop(struct host *host, bool keep);
 

@@ -4,6 +4,7 @@
 #include "rpc/value.h"
 #include "sandbox/host.h"
 #include "sandbox/machine_steps.h"
+#include "sandbox/snapshots.h"
 
 #define ENTROPY_SIZE 64
 
@@ -54,12 +55,17 @@ static void on_destroyed(struct op *op, const struct error *err)
     op_done(take_ptr(machine_of(op)->waiter), NULL);
 }
 
+static bool is_harmless(const struct op *op, const struct error *err)
+{
+    return op->plan.steps == machine_dump_plan.steps && err->code != HUTCH_ERR_TIMEOUT;
+}
+
 static void on_op_done(struct op *op, const struct error *err)
 {
     struct machine *machine = machine_of(op);
 
     machine_pass_turn(machine);
-    if (err && !machine->destroying) {
+    if (err && !machine->destroying && !is_harmless(op, err)) {
         machine->failed_step = op->failed_step;
         remember_why(machine, err);
     }
@@ -75,25 +81,114 @@ static void begin(struct machine *machine, struct plan plan, struct op *op)
     op_start(&machine->op, plan, on_op_done);
 }
 
-void machine_start(struct machine *machine, const char *image, const char *snapshot, struct op *op)
+static void start(struct machine *machine, const char *image, const char *snapshot, struct op *op)
 {
     machine->vmm.image = image;
     machine->vmm.snapshot = snapshot;
     machine->paused = true;
-    begin(machine, snapshot ? machine_restore_plan : machine_boot_plan, op);
+    begin(machine, snapshot && !machine->vmm.cold ? machine_restore_plan : machine_boot_plan, op);
 }
 
-void machine_save(struct machine *machine, const char *snapshot,
-                  const struct agent_guest_trust_params *trust, struct op *op)
+void machine_boot(struct machine *machine, const char *image, struct op *op)
 {
-    machine->trust = trust ? rpc_value_copy(&rpc_type_guest_trust_params, trust) : NULL;
+    start(machine, image, NULL, op);
+}
+
+struct stored_snapshot_manifest machine_describe(const struct machine *machine,
+                                                 const char *image_digest)
+{
+    struct stored_snapshot_manifest manifest = vmm_host_describe(&machine->host->vmm);
+
+    manifest.kernel = machine->host->boot.release;
+    manifest.image_digest = image_digest;
+    manifest.cpus = machine->vmm.size.cpus;
+    manifest.memory_mib = machine->vmm.size.memory_mib;
+    manifest.disk_mib = machine->vmm.size.disk_mib;
+    return manifest;
+}
+
+void machine_start_template(struct machine *machine, const struct image *image,
+                            const struct template_use *template, struct op *op)
+{
+    struct stored_snapshot_manifest manifest = machine_describe(machine, image->digest);
+
+    machine->manifest = rpc_value_copy(&rpc_type_snapshot_manifest, &manifest);
+    id_keep(machine->authority, template->authority->id);
+    start(machine, image->path, template->folder, op);
+}
+
+static void introduce(struct machine *machine, const struct authority *authority)
+{
+    struct agent_guest_trust_params trust = {authority->pem, authority->subject_hash};
+
+    machine->trust = rpc_value_copy(&rpc_type_guest_trust_params, &trust);
+    id_keep(machine->authority, authority->id);
+}
+
+void machine_start_snapshot(struct machine *machine, const struct snapshot *snapshot, bool cold,
+                            struct op *op)
+{
+    const struct authorities *authorities = &machine->host->egress.authorities;
+    const struct stored_snapshot_row *row = snapshot->row;
+    struct stored_snapshot_manifest manifest =
+        machine_describe(machine, row->manifest->image_digest);
+
+    if (!cold)
+        manifest.kernel = row->manifest->kernel;
+    machine->manifest = rpc_value_copy(&rpc_type_snapshot_manifest, &manifest);
+    /* Programs that are running have read the one that they trust, and will not look again. */
+    if (!cold && authorities_find(authorities, row->heritage->authority))
+        id_keep(machine->authority, row->heritage->authority);
+    else
+        introduce(machine, authorities->current);
+    machine->vmm.cold = cold;
+    start(machine, snapshot->image, snapshot->folder, op);
+}
+
+void machine_save(struct machine *machine, const char *snapshot, const struct authority *authority,
+                  struct op *op)
+{
+    introduce(machine, authority);
     machine->export_to = snapshot;
     begin(machine, machine_save_plan, op);
 }
 
-void machine_park(struct machine *machine, struct op *op)
+void machine_park(struct machine *machine, bool warm, struct op *op)
 {
-    begin(machine, machine_park_plan, op);
+    begin(machine, warm ? machine_warm_plan : machine_rest_plan, op);
+}
+
+void machine_pause(struct machine *machine, struct op *op)
+{
+    begin(machine, machine_pause_plan, op);
+}
+
+void machine_halt(struct machine *machine, struct op *op)
+{
+    begin(machine, machine_halt_plan, op);
+}
+
+void machine_dump(struct machine *machine, struct op *op)
+{
+    begin(machine, machine_dump_plan, op);
+}
+
+void machine_proceed(struct machine *machine, struct op *op)
+{
+    begin(machine, machine_proceed_plan, op);
+}
+
+/* The last daemon may have died at any step, so the VMM is told in either case. */
+void machine_align(struct machine *machine, bool paused, struct op *op)
+{
+    machine->paused = true;
+    begin(machine, paused ? machine_rest_plan : machine_proceed_plan, op);
+}
+
+void machine_abort(struct machine *machine, const struct error *why)
+{
+    if (op_busy(&machine->op))
+        fail(machine, why);
 }
 
 void machine_assign(struct machine *machine, const struct agent_guest_setup_params *setup,
@@ -187,12 +282,16 @@ struct machine *machine_new(struct host *host, struct vmm_size size,
     return machine;
 }
 
-struct machine *machine_adopt(struct host *host, const char *id, const char *backend)
+struct machine *machine_adopt(struct host *host, const struct stored_sandbox_row *row)
 {
+    const struct hutch_sandbox *info = row->sandbox;
     struct machine *machine = mem_new(struct machine);
     struct error err;
-    int result = vmm_adopt(&machine->vmm, &host->vmm, id, backend, &err);
+    int result = vmm_adopt(&machine->vmm, &host->vmm, row->machine, info->backend, &err);
 
+    machine->vmm.size = (struct vmm_size){info->cpus, info->memory_mib, info->disk_mib};
+    machine->manifest = rpc_value_copy(&rpc_type_snapshot_manifest, row->manifest);
+    id_keep(machine->authority, row->authority);
     init(machine, host);
     if (result < 0) {
         (void)error_set(&err, HUTCH_ERR_SANDBOX_FAILED,
@@ -236,15 +335,9 @@ void machine_adopt_slot(struct machine *machine)
         lose_network(machine, &err);
 }
 
-void machine_resume(struct machine *machine)
+void machine_watch(struct machine *machine)
 {
-    if (machine->why) {
-        machine->on_failure(machine->owner, machine->why);
-        return;
-    }
     vmm_watch(&machine->vmm);
-    link_connect(&machine->link);
-    machine_start_heartbeat(machine);
 }
 
 void machine_free(struct machine *machine, const struct error *why)
@@ -256,6 +349,7 @@ void machine_free(struct machine *machine, const struct error *why)
     vmm_fini(&machine->vmm);
     rpc_value_free(machine->setup);
     rpc_value_free(machine->trust);
+    rpc_value_free(machine->manifest);
     free(machine->why);
     free(machine);
 }

@@ -11,7 +11,11 @@
 #include "sandbox/heartbeat.h"
 #include "vmm/vmm.h"
 
+struct authority;
 struct host;
+struct image;
+struct snapshot;
+struct template_use;
 
 struct machine {
     /*
@@ -28,12 +32,18 @@ struct machine {
     struct slot slot;
     const char *failed_step; /* of the operation that failed */
     bool paused;
+    bool frozen; /* the guest has confirmed that its processes are stopped */
+    uint64_t paused_at_us;
+    /* For one that is to serve a sandbox: what a snapshot of it needs, and whom it trusts. */
+    struct stored_snapshot_manifest *manifest;
+    char authority[ID_SIZE];
 
     struct host *host;
     struct op op, *waiter;
     bool greeting, destroying;
     struct error *why; /* what ended it */
     uint32_t request;
+    ev_timer patience; /* for a freeze */
     struct agent_guest_setup_params *setup;
     struct agent_guest_trust_params *trust;
     const char *export_to;
@@ -48,29 +58,55 @@ struct machine *machine_new(struct host *host, struct vmm_size size,
 /*
  * Taking over a machine that an earlier daemon left, in steps that block: first its VMM, which may
  * yield the slots' namespace (or -1), and its slot once the host has that open. When the machine
- * has an owner, machine_resume() reconnects to it, or reports there and then that it is lost.
+ * has an owner, machine_watch() and machine_align() go on with it, unless `why` says it is lost.
  */
-struct machine *machine_adopt(struct host *host, const char *id, const char *backend);
+struct machine *machine_adopt(struct host *host, const struct stored_sandbox_row *row);
 int machine_open_network(struct machine *machine);
 void machine_adopt_slot(struct machine *machine);
-void machine_resume(struct machine *machine);
+void machine_watch(struct machine *machine);
+void machine_align(struct machine *machine, bool paused, struct op *op);
 
 /* Frees one that has been destroyed. One that is idle is left running, and `why` fails its calls.
  */
 void machine_free(struct machine *machine, const struct error *why);
 
-/* Boots it, or restores it if `snapshot` is set. The paths must last until it has ended. */
-void machine_start(struct machine *machine, const char *image, const char *snapshot, struct op *op);
+/* Each starts it. What they are given must last until the operation has ended. */
+void machine_boot(struct machine *machine, const char *image, struct op *op);
+void machine_start_template(struct machine *machine, const struct image *image,
+                            const struct template_use *template, struct op *op);
+void machine_start_snapshot(struct machine *machine, const struct snapshot *snapshot, bool cold,
+                            struct op *op);
+
+/* What a snapshot of it will need, if it is booted now. It points into the host. */
+struct stored_snapshot_manifest machine_describe(const struct machine *machine,
+                                                 const char *image_digest);
 
 /*
- * Saves one that was booted into a new folder. It is then good for nothing else. First the guest is
- * made to trust an authority, unless `trust` is NULL; that is copied.
+ * Saves one that was booted into a new folder, once it trusts `authority`. It is then good for
+ * nothing else.
  */
-void machine_save(struct machine *machine, const char *snapshot,
-                  const struct agent_guest_trust_params *trust, struct op *op);
+void machine_save(struct machine *machine, const char *snapshot, const struct authority *authority,
+                  struct op *op);
 
-/* Warms it up and pauses it. */
-void machine_park(struct machine *machine, struct op *op);
+/* Pauses one that has just started. With `warm`, which needs a template's guest, warms it first. */
+void machine_park(struct machine *machine, bool warm, struct op *op);
+
+/*
+ * Both freeze the guest's processes, or try to for a while, and pause it. The second is for a
+ * snapshot: it has the disk written out too, even if the machine was paused, and closes the link.
+ */
+void machine_pause(struct machine *machine, struct op *op);
+void machine_halt(struct machine *machine, struct op *op);
+
+/* After machine_halt(): has the VMM save its state. If it refuses, the machine is none the worse.
+ */
+void machine_dump(struct machine *machine, struct op *op);
+
+/* After either: goes on, and has the guest set its clock and thaw. Calls may follow at once. */
+void machine_proceed(struct machine *machine, struct op *op);
+
+/* Makes the operation that is running, if one is, fail; and with it the machine. */
+void machine_abort(struct machine *machine, const struct error *why);
 
 /* Resumes it if need be, and gives it an identity. The time and the entropy are filled in here. */
 void machine_assign(struct machine *machine, const struct agent_guest_setup_params *setup,

@@ -10,13 +10,17 @@
 #define VMM_TIMEOUT_MS 30000
 #define AGENT_TIMEOUT_MS 30000
 #define BOOT_TIMEOUT_MS 120000
+#define SAVE_TIMEOUT_MS 600000
+/* After these a guest is stopped as it is. The agent gives its processes 2 s. */
+#define FREEZE_PATIENCE_MS 4000
+#define SYNC_PATIENCE_MS 15000
 
 static struct vmm *vmm_of(struct op *op)
 {
     return &machine_of(op)->vmm;
 }
 
-void machine_start_heartbeat(struct machine *machine)
+static void start_heartbeat(struct machine *machine)
 {
     const struct host *host = machine->host;
 
@@ -68,6 +72,8 @@ static int remove_jail(struct op *op, struct error *err)
 
 static int make_disk(struct op *op, struct error *err)
 {
+    if (vmm_of(op)->snapshot)
+        return 0;
     return disk_create(vmm_disk_path(vmm_of(op)), vmm_of(op)->size.disk_mib, err);
 }
 
@@ -131,7 +137,9 @@ static void resume(struct op *op)
 
 static void pause_vm(struct op *op)
 {
+    heartbeat_stop(&machine_of(op)->heartbeat);
     machine_of(op)->paused = true;
+    machine_of(op)->paused_at_us = clock_steady_us();
     vmm_command(vmm_of(op), VMM_PAUSE, op);
 }
 
@@ -192,8 +200,10 @@ static void forget_greeting(struct op *op)
 
 static void trust(struct op *op)
 {
-    if (machine_of(op)->trust)
-        ask(op, &rpc_method_guest_trust, machine_of(op)->trust);
+    auto_value struct agent_guest_trust_params *params = take_ptr(machine_of(op)->trust);
+
+    if (params)
+        ask(op, &rpc_method_guest_trust, params);
     else
         op_done(op, NULL);
 }
@@ -222,7 +232,73 @@ static void set_up(struct op *op)
     random_fill((void *)setup->entropy.data, setup->entropy.size);
     setup->time_ns = clock_read_ns(CLOCK_REALTIME);
     ask(op, &rpc_method_guest_setup, setup);
-    machine_start_heartbeat(machine_of(op));
+    start_heartbeat(machine_of(op));
+}
+
+static void forget_freeze(struct op *op)
+{
+    ev_timer_stop(op->engine->loop, &machine_of(op)->patience);
+    forget_request(op);
+}
+
+static void on_frozen(void *op, const struct error *err, const void *result)
+{
+    const struct agent_guest_freeze_result *answer = result;
+
+    ev_timer_stop(machine_of(op)->host->loop, &machine_of(op)->patience);
+    machine_of(op)->frozen = answer && answer->frozen;
+    op_done(op, NULL);
+}
+
+static void on_patience_lost(struct ev_loop *loop, ev_timer *watcher, int events)
+{
+    struct op *op = &container_of(watcher, struct machine, patience)->op;
+
+    forget_request(op);
+    on_frozen(op, NULL, NULL);
+}
+
+/* Whatever the guest says or leaves unsaid, this succeeds: it has no veto on being stopped. */
+static void ask_to_freeze(struct op *op, bool sync, unsigned patience_ms)
+{
+    struct machine *machine = machine_of(op);
+    struct error err;
+
+    link_connect(&machine->link);
+    ev_timer_init(&machine->patience, on_patience_lost, engine_seconds(op->engine, patience_ms), 0);
+    ev_timer_start(op->engine->loop, &machine->patience);
+    if (rpc_request(&machine->link.peer, &rpc_method_guest_freeze,
+                    &(struct agent_guest_freeze_params){sync}, on_frozen, op, &machine->request,
+                    &err) < 0)
+        on_frozen(op, &err, NULL);
+}
+
+static void freeze(struct op *op)
+{
+    ask_to_freeze(op, false, FREEZE_PATIENCE_MS);
+}
+
+static void freeze_and_sync(struct op *op)
+{
+    ask_to_freeze(op, true, SYNC_PATIENCE_MS);
+}
+
+static void on_thawed(void *arg, const struct error *err, const void *result)
+{
+}
+
+/* The link keeps its order, so nothing that follows can overtake this. */
+static void thaw(struct op *op)
+{
+    struct machine *machine = machine_of(op);
+    struct agent_guest_thaw_params params = {clock_read_ns(CLOCK_REALTIME)};
+    struct error err;
+    int result = rpc_request(&machine->link.peer, &rpc_method_guest_thaw, &params, on_thawed, NULL,
+                             NULL, &err);
+
+    link_connect(&machine->link);
+    start_heartbeat(machine);
+    op_done(op, result < 0 ? &err : NULL);
 }
 
 /* clang-format off */
@@ -236,6 +312,7 @@ static const struct step boot_steps[] = {
     {"seal",   .work = seal},
     {"resume", .run = resume, .cancel = forget_command,  .timeout_ms = VMM_TIMEOUT_MS},
     {"boot",   .run = greet,  .cancel = forget_greeting, .timeout_ms = BOOT_TIMEOUT_MS},
+    {"trust",  .run = trust,  .cancel = forget_request,  .timeout_ms = AGENT_TIMEOUT_MS},
 };
 
 static const struct step restore_steps[] = {
@@ -248,6 +325,7 @@ static const struct step restore_steps[] = {
     {"seal",   .work = seal},
     {"resume", .run = resume, .cancel = forget_command,  .timeout_ms = VMM_TIMEOUT_MS},
     {"agent",  .run = greet,  .cancel = forget_greeting, .timeout_ms = AGENT_TIMEOUT_MS},
+    {"trust",  .run = trust,  .cancel = forget_request,  .timeout_ms = AGENT_TIMEOUT_MS},
 };
 
 static const struct step save_steps[] = {
@@ -259,7 +337,7 @@ static const struct step save_steps[] = {
     {"export",  .work = export},
 };
 
-static const struct step park_steps[] = {
+static const struct step warm_steps[] = {
     {"warm",  .run = warm,     .cancel = forget_request, .timeout_ms = AGENT_TIMEOUT_MS},
     {"pause", .run = pause_vm, .cancel = forget_command, .timeout_ms = VMM_TIMEOUT_MS},
 };
@@ -268,10 +346,40 @@ static const struct step assign_steps[] = {
     {"resume", .run = resume, .cancel = forget_command, .timeout_ms = VMM_TIMEOUT_MS},
     {"setup",  .run = set_up, .cancel = forget_request, .timeout_ms = AGENT_TIMEOUT_MS},
 };
+
+static const struct step rest_steps[] = {
+    {"pause", .run = pause_vm, .cancel = forget_command, .timeout_ms = VMM_TIMEOUT_MS},
+};
+
+static const struct step pause_steps[] = {
+    {"freeze", .run = freeze,   .cancel = forget_freeze},
+    {"pause",  .run = pause_vm, .cancel = forget_command, .timeout_ms = VMM_TIMEOUT_MS},
+};
+
+static const struct step halt_steps[] = {
+    {"resume",  .run = resume,          .cancel = forget_command, .timeout_ms = VMM_TIMEOUT_MS},
+    {"freeze",  .run = freeze_and_sync, .cancel = forget_freeze},
+    {"hang up", .run = hang_up},
+    {"pause",   .run = pause_vm,        .cancel = forget_command, .timeout_ms = VMM_TIMEOUT_MS},
+};
+
+static const struct step dump_steps[] = {
+    {"save", .run = save, .cancel = forget_command, .timeout_ms = SAVE_TIMEOUT_MS},
+};
+
+static const struct step proceed_steps[] = {
+    {"resume", .run = resume, .cancel = forget_command, .timeout_ms = VMM_TIMEOUT_MS},
+    {"thaw",   .run = thaw},
+};
 /* clang-format on */
 
 const struct plan machine_boot_plan = {boot_steps, ARRAY_SIZE(boot_steps)};
 const struct plan machine_restore_plan = {restore_steps, ARRAY_SIZE(restore_steps)};
 const struct plan machine_save_plan = {save_steps, ARRAY_SIZE(save_steps)};
-const struct plan machine_park_plan = {park_steps, ARRAY_SIZE(park_steps)};
+const struct plan machine_warm_plan = {warm_steps, ARRAY_SIZE(warm_steps)};
+const struct plan machine_rest_plan = {rest_steps, ARRAY_SIZE(rest_steps)};
+const struct plan machine_pause_plan = {pause_steps, ARRAY_SIZE(pause_steps)};
+const struct plan machine_halt_plan = {halt_steps, ARRAY_SIZE(halt_steps)};
+const struct plan machine_dump_plan = {dump_steps, ARRAY_SIZE(dump_steps)};
+const struct plan machine_proceed_plan = {proceed_steps, ARRAY_SIZE(proceed_steps)};
 const struct plan machine_assign_plan = {assign_steps, ARRAY_SIZE(assign_steps)};

@@ -5,10 +5,11 @@
 
 /* Undoing the restore also destroys a machine that was booted or adopted. */
 extern const struct plan machine_boot_plan, machine_restore_plan;
-extern const struct plan machine_save_plan, machine_park_plan, machine_assign_plan;
+extern const struct plan machine_save_plan, machine_warm_plan, machine_rest_plan;
+extern const struct plan machine_assign_plan, machine_pause_plan, machine_halt_plan;
+extern const struct plan machine_dump_plan, machine_proceed_plan;
 
 void machine_on_link_up(struct link *link);
-void machine_start_heartbeat(struct machine *machine);
 
 /* Lets the next restore begin, if this one had a turn. */
 void machine_pass_turn(struct machine *machine);

@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "policy/explain.h"
-#include "sandbox/create.h"
+#include "sandbox/row.h"
 
 struct policy *network_parse_policy(const struct host *host, struct hutch_strings allow,
                                     struct hutch_strings deny, struct error *err)
@@ -28,10 +28,7 @@ struct policy *network_load_policy(const struct host *host, const struct stored_
 
 static void on_pins_changed(struct egress *egress)
 {
-    struct sandbox *sandbox = egress->owner;
-
-    if (sandbox->info->state == HUTCH_STATE_RUNNING)
-        sandbox_save(sandbox);
+    sandbox_save(egress->owner);
 }
 
 static bool gate_ran_out_of_memory(struct egress *egress)
@@ -41,13 +38,12 @@ static bool gate_ran_out_of_memory(struct egress *egress)
     return vmm_gate_ran_out_of_memory(&sandbox->machine->vmm);
 }
 
-/* A guest may be holding on to addresses that an earlier daemon gave it. */
-static int restore_pins(struct sandbox *sandbox, struct error *err)
+/* A guest may be holding on to addresses that it was given before. */
+static int restore_pins(struct sandbox *sandbox, const struct stored_heritage *heritage,
+                        struct error *err)
 {
-    const struct stored_sandbox_row *row = sandbox->row;
-
-    for (size_t i = 0; i < row->pins.count; i++) {
-        const struct stored_pin *pin = row->pins.items[i];
+    for (size_t i = 0; heritage && i < heritage->pins.count; i++) {
+        const struct stored_pin *pin = heritage->pins.items[i];
 
         if (egress_pin(sandbox->egress, pin->name, pin->address, 0, err) < 0)
             return -1;
@@ -55,7 +51,8 @@ static int restore_pins(struct sandbox *sandbox, struct error *err)
     return 0;
 }
 
-int network_start(struct sandbox *sandbox, struct error *err)
+int network_start(struct sandbox *sandbox, const struct stored_heritage *heritage,
+                  struct error *err)
 {
     struct egress_host *host = &sandbox->host->egress;
     struct machine *machine = sandbox->machine;
@@ -68,7 +65,7 @@ int network_start(struct sandbox *sandbox, struct error *err)
         .machine_folder = machine->vmm.folder,
         .actor = {sandbox->info->tenant, CALLER_GUEST},
         .gate_uid = vmm_gate_uid(&machine->vmm),
-        .authority = authorities_find(&host->authorities, sandbox->row->authority),
+        .authority = authorities_find(&host->authorities, machine->authority),
         .vault = &sandbox->host->vault,
         .grants = sandbox->grants,
         .on_pins_changed = on_pins_changed,
@@ -76,7 +73,8 @@ int network_start(struct sandbox *sandbox, struct error *err)
         .owner = sandbox,
     };
     egress_start(sandbox->egress);
-    return egress_set_policy(sandbox->egress, sandbox->policy, err) ?: restore_pins(sandbox, err);
+    return egress_set_policy(sandbox->egress, sandbox->policy, err)
+               ?: restore_pins(sandbox, heritage, err);
 }
 
 void network_stop(struct sandbox *sandbox)
@@ -86,8 +84,8 @@ void network_stop(struct sandbox *sandbox)
     free(take_ptr(sandbox->egress));
 }
 
-void network_record(const struct sandbox *sandbox, struct stored_sandbox_row *row,
-                    struct buf *scratch)
+void network_list_pins(const struct sandbox *sandbox, struct stored_heritage *heritage,
+                       struct buf *scratch)
 {
     size_t count = sandbox->egress ? sandbox->egress->pins.count : 0;
     struct stored_pin *pins = (void *)buf_reserve(scratch, count * (sizeof *pins + sizeof(void *)));
@@ -99,11 +97,8 @@ void network_record(const struct sandbox *sandbox, struct stored_sandbox_row *ro
         pins[i] = (struct stored_pin){pin->name, pin->address};
         items[i] = &pins[i];
     }
-    row->allow = sandbox->policy->allow;
-    row->deny = sandbox->policy->deny;
-    row->grants = sandbox->grants;
-    row->pins.items = items;
-    row->pins.count = count;
+    heritage->pins.items = count ? items : NULL;
+    heritage->pins.count = count;
 }
 
 void network_announce(const struct sandbox *sandbox, const char *caller)
@@ -125,7 +120,7 @@ int network_set_policy(struct sandbox *sandbox, struct policy *policy, const cha
     sandbox->policy = policy;
     grants_mark(sandbox->grants, policy);
     network_announce(sandbox, caller);
-    result = egress_set_policy(sandbox->egress, policy, err);
+    result = sandbox->egress ? egress_set_policy(sandbox->egress, policy, err) : 0;
     policy_free(old);
     sandbox_save(sandbox);
     return result;

@@ -13,17 +13,21 @@ struct policy *network_parse_policy(const struct host *host, struct hutch_string
 /* The rules that a row has. If they can no longer be read, it gets none. */
 struct policy *network_load_policy(const struct host *host, const struct stored_sandbox_row *row);
 
-/* The sandbox has a machine. Stopping is harmless at any time, and must come before that goes. */
-int network_start(struct sandbox *sandbox, struct error *err);
+/*
+ * The sandbox has a machine, whose guest may have a `heritage`. Stopping is harmless at any time,
+ * and must come before the machine goes.
+ */
+int network_start(struct sandbox *sandbox, const struct stored_heritage *heritage,
+                  struct error *err);
 void network_stop(struct sandbox *sandbox);
 
-/* Fills in a copy of the sandbox's row. It points into `scratch`, which starts out empty. */
-void network_record(const struct sandbox *sandbox, struct stored_sandbox_row *row,
-                    struct buf *scratch);
+/* Fills in the pins. They point into `scratch`, which starts out empty. */
+void network_list_pins(const struct sandbox *sandbox, struct stored_heritage *heritage,
+                       struct buf *scratch);
 
 /* Puts its rules in the event stream. */
 void network_announce(const struct sandbox *sandbox, const char *caller);
 
-/* Takes the rules of a running sandbox, even if it fails to put them in force, and stores them. */
+/* Takes the rules, even if it fails to put them in force, and stores them. */
 int network_set_policy(struct sandbox *sandbox, struct policy *policy, const char *caller,
                        struct error *err);

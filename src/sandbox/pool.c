@@ -18,6 +18,7 @@ struct spare {
     struct pool *pool; /* NULL once it is leaving */
     struct list node;
     char *image_name;
+    struct snapshot *snapshot; /* a hold, in place of an image */
     struct vmm_size size;
 
     struct op op;
@@ -60,6 +61,8 @@ static int find_image(struct op *op, struct error *err)
 {
     struct spare *spare = spare_of(op);
 
+    if (spare->snapshot)
+        return snapshot_check(spare->snapshot, err);
     spare->image = image_load(spare->host->settings->state_dir, spare->image_name, err);
     return spare->image ? 0 : -1;
 }
@@ -68,7 +71,11 @@ static void acquire_template(struct op *op)
 {
     struct spare *spare = spare_of(op);
 
-    template_acquire(&spare->host->templates, &spare->template_use, spare->image, spare->size, op);
+    if (spare->snapshot)
+        op_done(op, NULL);
+    else
+        template_acquire(&spare->host->templates, &spare->template_use, spare->image, spare->size,
+                         op);
 }
 
 static void forget_template(struct op *op)
@@ -81,12 +88,16 @@ static void restore(struct op *op)
     struct spare *spare = spare_of(op);
 
     spare->machine = machine_new(spare->host, spare->size, on_machine_failure, spare);
-    machine_start(spare->machine, spare->image->path, spare->template_use.folder, op);
+    if (spare->snapshot)
+        machine_start_snapshot(spare->machine, spare->snapshot, spare->snapshot->info->disk_only,
+                               op);
+    else
+        machine_start_template(spare->machine, spare->image, &spare->template_use, op);
 }
 
 static void park(struct op *op)
 {
-    machine_park(spare_of(op)->machine, op);
+    machine_park(spare_of(op)->machine, !spare_of(op)->snapshot, op);
 }
 
 static void forget_machine(struct op *op)
@@ -126,6 +137,7 @@ static void spare_free(struct spare *spare)
     list_remove(&spare->node);
     machine_free(spare->machine, &spare->op.err);
     image_free(spare->image);
+    snapshot_release(spare->snapshot);
     free(spare->image_name);
     free(spare);
 }
@@ -177,6 +189,8 @@ static int grow(struct pool *pool, struct error *err)
     auto_free struct spare *draft = mem_new(struct spare);
     struct spare *spare;
 
+    if (pool->snapshot && snapshot_check_fit(pool->snapshot, err) < 0)
+        return -1;
     if (wanted_mib > host->settings->pool_memory_mib)
         return error_set(err, HUTCH_ERR_NO_CAPACITY,
                          "the pools' budget of %u MiB is used up; raise memory under [pool]",
@@ -188,6 +202,7 @@ static int grow(struct pool *pool, struct error *err)
     spare->host = host;
     spare->pool = pool;
     spare->image_name = mem_strdup(pool->info.image);
+    spare->snapshot = pool->snapshot ? snapshot_hold(pool->snapshot) : NULL;
     spare->size = size_of(pool);
     list_append(&pool->spares, &spare->node);
     pool->count++;
@@ -263,9 +278,14 @@ void pools_renew(struct pools *pools)
     pools_review(pools);
 }
 
-static struct pool *find(struct pools *pools, const char *image, struct vmm_size size)
+static struct pool *find(struct pools *pools, const struct snapshot *snapshot, const char *image,
+                         struct vmm_size size)
 {
     list_each (pool, &pools->all, struct pool, node) {
+        if (pool->snapshot != snapshot)
+            continue;
+        if (snapshot)
+            return pool;
         if (reference_equal(pool->info.image, image) && pool->info.cpus == size.cpus &&
             pool->info.memory_mib == size.memory_mib && pool->info.disk_mib == size.disk_mib)
             return pool;
@@ -281,7 +301,7 @@ static struct machine *take_from(struct pool *pool, const struct image *image)
         if (op_busy(&spare->op))
             continue;
         /* The name has moved to another image since this one was made. */
-        if (!text_equal(spare->image->digest, image->digest)) {
+        if (image && !text_equal(spare->image->digest, image->digest)) {
             discard(spare);
             continue;
         }
@@ -294,13 +314,22 @@ static struct machine *take_from(struct pool *pool, const struct image *image)
     return NULL;
 }
 
-struct machine *pools_take(struct pools *pools, const struct image *image, struct vmm_size size)
+static struct machine *take(struct pools *pools, struct pool *pool, const struct image *image)
 {
-    struct pool *pool = find(pools, image->name, size);
     struct machine *machine = pool ? take_from(pool, image) : NULL;
 
     yield(pools);
     return machine;
+}
+
+struct machine *pools_take(struct pools *pools, const struct image *image, struct vmm_size size)
+{
+    return take(pools, find(pools, NULL, image->name, size), image);
+}
+
+struct machine *pools_take_from(struct pools *pools, const struct snapshot *snapshot)
+{
+    return take(pools, find(pools, snapshot, NULL, (struct vmm_size){0}), NULL);
 }
 
 static void resize(struct pool *pool, uint32_t size)
@@ -314,21 +343,36 @@ static void resize(struct pool *pool, uint32_t size)
     if (size > 0)
         return;
     list_remove(&pool->node);
+    snapshot_release(pool->snapshot);
     free((char *)pool->info.image);
     free(pool);
 }
 
-static int apply(struct pools *pools, const struct hutch_pool_set_params *params,
-                 struct hutch_pool *info, struct error *err)
+void pools_forget(struct pools *pools, const struct snapshot *snapshot)
 {
+    struct pool *pool = find(pools, snapshot, NULL, (struct vmm_size){0});
+
+    if (!pool)
+        return;
+    store_delete(pools->host->store, STORE_POOLS, snapshot->info->id);
+    resize(pool, 0);
+}
+
+static int apply(struct pools *pools, struct snapshot *snapshot,
+                 const struct hutch_pool_set_params *params, struct hutch_pool *info,
+                 struct error *err)
+{
+    const struct hutch_snapshot *of = snapshot ? snapshot->info : NULL;
     const struct settings *settings = pools->host->settings;
-    const char *image = params->image ?: settings->image;
+    const char *image = of ? of->image : params->image ?: settings->image;
     struct vmm_size size =
-        settings_size(settings, params->cpus, params->memory_mib, params->disk_mib);
-    struct pool *pool = find(pools, image, size);
+        of ? (struct vmm_size){of->cpus, of->memory_mib, of->disk_mib}
+           : settings_size(settings, params->cpus, params->memory_mib, params->disk_mib);
+    struct pool *pool = find(pools, snapshot, image, size);
     size_t count = 0;
 
-    *info = (struct hutch_pool){image, size.cpus, size.memory_mib, size.disk_mib};
+    *info = (struct hutch_pool){image, size.cpus, size.memory_mib, size.disk_mib,
+                                .snapshot = of ? of->id : NULL};
     list_each (other, &pools->all, struct pool, node)
         count++;
     if (!pool && params->size > 0 && count >= POOLS_MAX)
@@ -336,6 +380,7 @@ static int apply(struct pools *pools, const struct hutch_pool_set_params *params
     if (!pool) {
         pool = mem_new(struct pool);
         pool->pools = pools;
+        pool->snapshot = snapshot ? snapshot_hold(snapshot) : NULL;
         pool->info = *info;
         pool->info.image = mem_strdup(image);
         list_init(&pool->spares);
@@ -350,24 +395,42 @@ static int apply(struct pools *pools, const struct hutch_pool_set_params *params
 int pools_set(struct pools *pools, struct actor actor, const struct hutch_pool_set_params *params,
               struct hutch_pool *info, struct error *err)
 {
+    struct snapshot *snapshot = NULL;
     auto_free char *key = NULL;
 
-    if (apply(pools, params, info, err) < 0)
+    if (params->snapshot) {
+        snapshot = snapshots_find(&pools->host->snapshots, actor.tenant, params->snapshot, err);
+        if (!snapshot ||
+            snapshot_check_shape(
+                snapshot, params->image,
+                (struct vmm_size){params->cpus, params->memory_mib, params->disk_mib}, err) < 0)
+            return -1;
+    }
+    if (apply(pools, snapshot, params, info, err) < 0)
         return -1;
-    /* A size of 0 is stored too: it may be overriding the settings. */
-    key = mem_printf("%s %u %u %u", info->image, info->cpus, info->memory_mib, info->disk_mib);
-    store_put(pools->host->store, STORE_POOLS, key, actor,
-              &(struct hutch_pool_set_params){info->image, info->cpus, info->memory_mib,
-                                              info->disk_mib, params->size});
+    key = snapshot ? mem_strdup(info->snapshot)
+                   : mem_printf("%s %u %u %u", info->image, info->cpus, info->memory_mib,
+                                info->disk_mib);
+    /* A size of 0 is stored too if it may be overriding the settings. */
+    if (snapshot && params->size == 0)
+        store_delete(pools->host->store, STORE_POOLS, key);
+    else
+        store_put(pools->host->store, STORE_POOLS, key, actor,
+                  &(struct hutch_pool_set_params){info->image, info->cpus, info->memory_mib,
+                                                  info->disk_mib, params->size, info->snapshot});
     return 0;
 }
 
-static void load_pool(void *pools, void *value)
+static void load_pool(void *arg, void *value)
 {
     auto_value struct hutch_pool_set_params *params = value;
+    struct pools *pools = arg;
+    struct snapshot *snapshot = snapshots_get(&pools->host->snapshots, params->snapshot);
     struct error err;
 
-    if (apply(pools, params, &(struct hutch_pool){0}, &err) < 0)
+    if (params->snapshot && !snapshot)
+        store_delete(pools->host->store, STORE_POOLS, params->snapshot);
+    else if (apply(pools, snapshot, params, &(struct hutch_pool){0}, &err) < 0)
         log_warn("pool not restored", "image", params->image, "error", err.message);
 }
 
@@ -375,7 +438,7 @@ int pools_load(struct pools *pools, struct error *err)
 {
     struct hutch_pool_set_params standard = {.size = pools->host->settings->pool_size};
 
-    if (apply(pools, &standard, &(struct hutch_pool){0}, err) < 0)
+    if (apply(pools, NULL, &standard, &(struct hutch_pool){0}, err) < 0)
         return -1;
     return store_load(pools->host->store, STORE_POOLS, load_pool, pools, err);
 }

@@ -1,7 +1,7 @@
 /*
- * Warm pools: machines of one image and size, restored, warmed and paused ahead of time, so that a
- * create only has to wake one. They fill in the background, within a budget that all pools share,
- * and give way to sandboxes. A machine that leaves a pool never returns.
+ * Warm pools: machines of one image and size, or of one snapshot, restored, warmed and paused ahead
+ * of time, so that a create only has to wake one. They fill in the background, within a budget that
+ * all pools share, and give way to sandboxes. A machine that leaves a pool never returns.
  */
 #pragma once
 
@@ -15,6 +15,7 @@ struct pool {
     struct hutch_pool info;
 
     struct pools *pools;
+    struct snapshot *snapshot; /* a hold, if it is not a pool of an image */
     struct list node;
     struct list spares; /* filling or ready, oldest first */
     uint32_t count;
@@ -48,5 +49,9 @@ void pools_renew(struct pools *pools);
 int pools_set(struct pools *pools, struct actor actor, const struct hutch_pool_set_params *params,
               struct hutch_pool *info, struct error *err);
 
-/* Hands over a paused machine, whose owner the caller must set at once, or returns NULL. */
+/* Removes the pool of a snapshot that is being deleted, if it has one. */
+void pools_forget(struct pools *pools, const struct snapshot *snapshot);
+
+/* Each hands over a paused machine, whose owner the caller must set at once, or returns NULL. */
 struct machine *pools_take(struct pools *pools, const struct image *image, struct vmm_size size);
+struct machine *pools_take_from(struct pools *pools, const struct snapshot *snapshot);

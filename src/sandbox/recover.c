@@ -2,7 +2,11 @@
 
 #include "base/fs.h"
 #include "base/log.h"
-#include "sandbox/sandbox.h"
+#include "base/mem.h"
+#include "sandbox/ending.h"
+#include "sandbox/lineage.h"
+#include "sandbox/pause.h"
+#include "sandbox/row.h"
 
 struct recovery {
     struct host *host;
@@ -17,7 +21,7 @@ static void load_sandbox(void *arg, void *row)
 
     if (!machine)
         return;
-    sandbox->machine = machine_adopt(recovery->host, machine, sandbox->info->backend);
+    sandbox->on_record = sandbox->machine = machine_adopt(recovery->host, row);
     map_put(&recovery->adopted, map_text(machine), sandbox);
 }
 
@@ -65,8 +69,60 @@ int recover_slots(struct host *host, struct error *err)
     return net_sweep(host->net, err);
 }
 
+static void on_aligned(struct task *task, const struct error *err)
+{
+    free(task);
+}
+
+static void go_on(struct sandbox *sandbox)
+{
+    const struct stored_sandbox_row *row = sandbox->row;
+    struct task *task = mem_new(struct task);
+
+    capacity_impose(&sandbox->host->capacity, &sandbox->claim, sandbox_size(sandbox));
+    machine_watch(sandbox->machine);
+    events_emit(&sandbox->host->events, "sandbox.adopted", sandbox_actor(sandbox, CALLER_DAEMON),
+                sandbox->info->id, "machine", row->machine);
+    /* If this fails it has said so, and the sandbox runs on without a network. */
+    network_start(sandbox, &(struct stored_heritage){.pins = {row->pins.items, row->pins.count}},
+                  &(struct error){0});
+    if (sandbox->info->state == HUTCH_STATE_RUNNING)
+        use_touch(sandbox);
+    *task = (struct task){&task_adopt, on_aligned};
+    task_submit(task, sandbox);
+}
+
+/* One whose machine is lost counts as suspended, and its next resume salvages what it can. */
+static void resume(struct sandbox *sandbox)
+{
+    struct machine *machine = sandbox->machine;
+    struct snapshot *resting = snapshots_get(&sandbox->host->snapshots, sandbox->row->resting);
+    bool lost = sandbox_has_machine(sandbox) && machine->why;
+
+    sandbox->resting = resting ? snapshot_hold(resting) : NULL;
+    if (!snapshots_get(&sandbox->host->snapshots, sandbox->info->parent))
+        sandbox_set_parent(sandbox, NULL);
+    if (machine) {
+        machine->on_failure = ending_on_machine_failure;
+        machine->owner = sandbox;
+    }
+    if (lost) {
+        log_warn("machine lost", "sandbox", sandbox->info->id, "cause", machine->why->message);
+        sandbox_enter(sandbox, HUTCH_STATE_SUSPENDED);
+    }
+
+    if (sandbox->info->ephemeral)
+        sandbox_destroy(sandbox, CALLER_DAEMON, "disconnected");
+    else if (sandbox_has_machine(sandbox))
+        go_on(sandbox);
+    else if (machine && sandbox->info->state == HUTCH_STATE_SUSPENDED && !sandbox->info->held)
+        use_wake(sandbox, "recovered");
+    sandbox_review(sandbox);
+}
+
 void recover_resume(struct host *host)
 {
     list_each (sandbox, &host->sandboxes.all, struct sandbox, node)
-        sandbox_resume(sandbox);
+        resume(sandbox);
+    lineage_collect_all(host);
 }

@@ -12,5 +12,5 @@ int recover_network(struct host *host);
 /* Once the host has a namespace: takes over their slots, and removes every other TAP. Blocks. */
 int recover_slots(struct host *host, struct error *err);
 
-/* Once the rest of the host is ready: reconnects to them, or marks them failed. */
+/* Once the rest of the host is ready: reconnects to them, and brings back the lost. */
 void recover_resume(struct host *host);

@@ -32,6 +32,14 @@ static void strike(struct map *map, struct sandbox *sandbox, const char *text)
         map_take(map, map_text(key));
 }
 
+int registry_check_name(const char *name, struct error *err)
+{
+    if (strlen(name) == ID_LENGTH && strspn(name, "0123456789abcdef") == ID_LENGTH)
+        return error_set(err, HUTCH_ERR_INVALID_ARGUMENT,
+                         "the name '%s' looks like an id; choose another", name);
+    return 0;
+}
+
 void registry_init(struct registry *registry)
 {
     list_init(&registry->all);

@@ -1,6 +1,7 @@
 /* Finding sandboxes. Ids, names and idempotency keys all mean something only within a tenant. */
 #pragma once
 
+#include "base/error.h"
 #include "base/list.h"
 #include "base/map.h"
 
@@ -15,6 +16,9 @@ struct registry {
 
 void registry_init(struct registry *registry);
 void registry_fini(struct registry *registry);
+
+/* Fails if a name could be taken for an id. */
+int registry_check_name(const char *name, struct error *err);
 
 /* A name or key that is taken stays with its holder. */
 void registry_add(struct registry *registry, struct sandbox *sandbox);

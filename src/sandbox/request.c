@@ -4,12 +4,15 @@
 #include "base/mem.h"
 #include "rpc/encode.h"
 #include "rpc/value.h"
+#include "sandbox/idle.h"
 #include "secret/grant.h"
 
 /* A create can wait for an hour, and outlive its connection, so no limit of a connection's helps.
  */
 #define CREATING_WEIGHT_MAX (64 * MiB)
 #define WEIGHT_BASE (16 * KiB)
+/* It shares a row with the rules and the grants. */
+#define ENV_SIZE_MAX MiB
 
 size_t request_weight(const struct hutch_sandbox_create_params *params)
 {
@@ -53,12 +56,62 @@ void request_digest(const struct hutch_sandbox_create_params *params, char diges
 static int check_name(const struct host *host, const char *tenant, const char *name,
                       struct error *err)
 {
-    if (strlen(name) == ID_LENGTH && strspn(name, "0123456789abcdef") == ID_LENGTH)
-        return error_set(err, HUTCH_ERR_INVALID_ARGUMENT,
-                         "the name '%s' looks like an id; choose another", name);
+    if (registry_check_name(name, err) < 0)
+        return -1;
     if (registry_find(&host->sandboxes, tenant, name))
         return error_set(err, HUTCH_ERR_ALREADY_EXISTS, "a sandbox is already named '%s'", name);
     return 0;
+}
+
+/* Gives `info` the snapshot's image and size. */
+static const struct snapshot *find_origin(const struct host *host,
+                                          const struct hutch_sandbox_create_params *params,
+                                          struct hutch_sandbox *info, struct error *err)
+{
+    const struct snapshot *origin =
+        snapshots_find(&host->snapshots, info->tenant, params->snapshot, err);
+    struct vmm_size size = {params->cpus, params->memory_mib, params->disk_mib};
+
+    if (!origin || snapshot_check_shape(origin, params->image, size, err) < 0 ||
+        (!params->cold && snapshot_check_fit(origin, err) < 0))
+        return NULL;
+    info->origin = info->parent = origin->info->id;
+    info->image = origin->info->image;
+    info->cpus = origin->info->cpus;
+    info->memory_mib = origin->info->memory_mib;
+    info->disk_mib = origin->info->disk_mib;
+    return origin;
+}
+
+struct stored_defaults *request_defaults(const struct hutch_sandbox_create_params *params,
+                                         const struct stored_defaults *beneath, struct error *err)
+{
+    const struct hutch_pairs layers[] = {beneath->env, params->env};
+    auto_with(map_fini) struct map places = {0};
+    auto_free struct hutch_pair *items =
+        mem_resize(NULL, layers[0].count + layers[1].count, sizeof *items);
+    struct stored_defaults defaults = {{items}, beneath->user, beneath->cwd};
+    size_t size = 0;
+
+    for (const struct hutch_pairs *layer = layers; layer < layers + ARRAY_SIZE(layers); layer++) {
+        for (size_t i = 0; i < layer->count; i++) {
+            const struct hutch_pair *pair = &layer->items[i];
+            struct hutch_pair *place = map_get(&places, map_text(pair->key));
+
+            if (!place) {
+                place = &items[defaults.env.count++];
+                map_put(&places, map_text(pair->key), place);
+            }
+            *place = *pair;
+        }
+    }
+    for (size_t i = 0; i < defaults.env.count; i++)
+        size += strlen(items[i].key) + strlen(items[i].value) + 2;
+    if (size <= ENV_SIZE_MAX)
+        return rpc_value_copy(&rpc_type_defaults, &defaults);
+    (void)error_set(err, HUTCH_ERR_TOO_LARGE,
+                    "a sandbox's environment may have 1 MiB, not %zu bytes", size);
+    return NULL;
 }
 
 struct stored_sandbox_row *request_row(const struct host *host, struct actor actor,
@@ -83,17 +136,27 @@ struct stored_sandbox_row *request_row(const struct host *host, struct actor act
         .backend = host->vmm.name,
         .isolation = host->vmm.isolation,
         .created_ms = clock_unix_ms(),
+        .on_expiry = params->on_expiry,
+        .idle = params->idle,
+        .checkpoints = {params->checkpoints.items, params->checkpoints.count},
     };
     struct stored_sandbox_row row = {.sandbox = &info, .order = host->sandboxes.last_order + 1};
     auto_value struct stored_grant_list *grants = NULL;
+    const struct snapshot *origin = NULL;
 
     if (params->name && check_name(host, actor.tenant, params->name, err) < 0)
+        return NULL;
+    if (idle_check(params->idle, err) < 0 ||
+        (params->snapshot && !(origin = find_origin(host, params, &info, err))))
         return NULL;
     if (host->sandboxes.creating_weight + request_weight(params) > CREATING_WEIGHT_MAX) {
         (void)error_set(err, HUTCH_ERR_BUSY, "too many creates are under way");
         return NULL;
     }
-    row.grants = grants = grants_parse(params->secrets, &(struct stored_grant_list){0}, err);
+    /* Its processes may be holding the placeholders that they had. */
+    row.grants = grants =
+        grants_parse(params->secrets,
+                     origin ? origin->row->heritage->grants : &(struct stored_grant_list){0}, err);
     if (!grants)
         return NULL;
     random_id(id);

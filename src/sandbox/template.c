@@ -99,15 +99,14 @@ static void boot(struct op *op)
     struct template_entry *entry = entry_of(op);
 
     entry->machine = machine_new(entry->templates->host, entry->size, on_machine_failure, entry);
-    machine_start(entry->machine, entry->image_path, NULL, op);
+    machine_boot(entry->machine, entry->image_path, op);
 }
 
 static void save(struct op *op)
 {
     struct template_entry *entry = entry_of(op);
-    struct agent_guest_trust_params trust = {entry->authority->pem, entry->authority->subject_hash};
 
-    machine_save(entry->machine, entry->draft, &trust, op);
+    machine_save(entry->machine, entry->draft, entry->authority, op);
 }
 
 static void forget_machine(struct op *op)
@@ -123,15 +122,8 @@ static void retire(struct op *op)
 static int publish(struct op *op, struct error *err)
 {
     struct template_entry *entry = entry_of(op);
-    const struct host *host = entry->templates->host;
-    struct stored_snapshot_manifest manifest = vmm_host_describe(&host->vmm);
 
-    manifest.kernel = host->boot.release;
-    manifest.image_digest = entry->image_digest;
-    manifest.cpus = entry->size.cpus;
-    manifest.memory_mib = entry->size.memory_mib;
-    manifest.disk_mib = entry->size.disk_mib;
-    if (snapshot_seal(entry->draft, manifest, err) < 0)
+    if (snapshot_seal(entry->draft, machine_describe(entry->machine, entry->image_digest), err) < 0)
         return -1;
     return snapshot_publish(entry->draft, entry->folder, err);
 }
@@ -289,7 +281,7 @@ void template_acquire(struct templates *templates, struct template_use *use,
     list_remove(&entry->node);
     list_append(&templates->by_use, &entry->node);
 
-    *use = (struct template_use){.entry = entry, .waiter = op};
+    *use = (struct template_use){.authority = entry->authority, .entry = entry, .waiter = op};
     list_append(&entry->users, &use->node);
     if (entry->ready) {
         use->folder = entry->folder;

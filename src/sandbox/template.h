@@ -25,6 +25,8 @@ struct templates {
 
 /* A hold on a template, which keeps it from being removed. A zeroed one holds nothing. */
 struct template_use {
+    const struct authority *authority; /* the one that its guest trusts */
+
     /* Once the step has ended: */
     const char *folder;            /* the snapshot, if it succeeded */
     bool booted;                   /* it had to be built */

@@ -6,7 +6,6 @@
 #include "base/mem.h"
 #include "base/text.h"
 #include "rpc/value.h"
-#include "sandbox/create.h"
 #include "sandbox/sandbox.h"
 #include "vmm/cgroup.h"
 
@@ -25,9 +24,10 @@ struct meter {
     struct figures last;
     unsigned users; /* the sandbox, and each reading */
 
-    /* While the machine runs. Its clock and its slot count from zero, and are added to `base`. */
+    /* While there is a machine. What it counts starts from zero, and is added to `base`. */
     struct machine *machine;
     struct figures base;
+    bool paused;
     uint64_t since_us;
     ev_timer interval;
 };
@@ -85,7 +85,7 @@ static int read_host(struct job *job, struct error *err)
 
     if (!reading->folder)
         return 0;
-    reading->seen.cpu_us = cgroup_cpu_us(reading->folder);
+    reading->seen.cpu_us += cgroup_cpu_us(reading->folder);
     if (lstat(reading->disk, &disk) == 0)
         reading->seen.stored_bytes = (uint64_t)disk.st_blocks * S_BLKSIZE;
     return 0;
@@ -110,12 +110,23 @@ static void on_read(struct job *job, const struct error *err)
     free(reading->disk);
 }
 
+static uint64_t running_ms(const struct meter *meter)
+{
+    return meter->base.running_ms +
+           (meter->paused ? 0 : (clock_steady_us() - meter->since_us) / 1000);
+}
+
+static const char *state_of(const struct meter *meter)
+{
+    return meter->paused ? "paused" : "running";
+}
+
 static struct figures read_running(const struct meter *meter)
 {
     struct slot_counters traffic = slot_read_counters(&meter->machine->slot);
 
     return (struct figures){
-        .running_ms = meter->base.running_ms + (clock_steady_us() - meter->since_us) / 1000,
+        .running_ms = running_ms(meter),
         .sent_bytes = meter->base.sent_bytes + traffic.sent_bytes,
         .received_bytes = meter->base.received_bytes + traffic.received_bytes,
     };
@@ -131,6 +142,7 @@ static struct reading *take_reading(struct meter *meter, const struct machine *m
     if (meter->machine)
         reading->seen = read_running(meter);
     if (machine) {
+        reading->seen.cpu_us = meter->base.cpu_us;
         reading->folder = mem_strdup(machine->vmm.folder);
         reading->disk = mem_strdup(vmm_disk_path(&machine->vmm));
     }
@@ -147,7 +159,7 @@ static void on_interval(struct ev_loop *loop, ev_timer *watcher, int events)
 
     /* Readings must not pile up behind a disk that hangs. */
     if (meter->users == 1)
-        take_reading(meter, meter->machine, "running", "interval");
+        take_reading(meter, meter->machine, state_of(meter), "interval");
 }
 
 static struct meter *meter_new(struct host *host, const char *tenant, const char *id,
@@ -161,16 +173,23 @@ static struct meter *meter_new(struct host *host, const char *tenant, const char
     return meter;
 }
 
-/* `unseen_ms` is how long it has run since the last record. */
-static void meter_run(struct meter *meter, struct machine *machine, uint64_t unseen_ms,
-                      const char *reason)
+/* `unseen_ms` is how long it has had the machine since the last record. */
+static void meter_run(struct sandbox *sandbox, uint64_t unseen_ms, const char *reason)
 {
-    meter->machine = machine;
+    const struct hutch_sandbox *info = sandbox->info;
+    struct figures size = {
+        .cpus = info->cpus, .memory_mib = info->memory_mib, .disk_mib = info->disk_mib};
+    struct meter *meter = sandbox->meter ?: meter_new(sandbox->host, info->tenant, info->id, size);
+
+    sandbox->meter = meter;
+    meter->machine = sandbox->machine;
+    meter->paused = info->state == HUTCH_STATE_PAUSED;
     meter->base = meter->last;
-    meter->base.running_ms += unseen_ms;
+    meter->base.cpu_us = sandbox->row->cpu_before_us;
+    meter->base.running_ms += meter->paused ? 0 : unseen_ms;
     meter->since_us = clock_steady_us();
     ev_timer_start(meter->host->loop, &meter->interval);
-    take_reading(meter, machine, "running", reason);
+    take_reading(meter, meter->machine, state_of(meter), reason);
 }
 
 static void meter_halt(struct meter *meter)
@@ -179,33 +198,42 @@ static void meter_halt(struct meter *meter)
     ev_timer_stop(meter->host->loop, &meter->interval);
 }
 
-static void begin(struct sandbox *sandbox, uint64_t unseen_ms, const char *reason)
+void usage_start(struct sandbox *sandbox, const char *reason)
 {
-    const struct hutch_sandbox *info = sandbox->info;
-    struct figures size = {
-        .cpus = info->cpus, .memory_mib = info->memory_mib, .disk_mib = info->disk_mib};
-
-    sandbox->meter = meter_new(sandbox->host, info->tenant, info->id, size);
-    meter_run(sandbox->meter, sandbox->machine, unseen_ms, reason);
+    sandbox->row->cpu_before_us = sandbox->meter ? sandbox->meter->last.cpu_us : 0;
+    meter_run(sandbox, 0, reason);
 }
 
-void usage_start(struct sandbox *sandbox)
+void usage_note(struct sandbox *sandbox, const char *reason)
 {
-    begin(sandbox, 0, "started");
+    struct meter *meter = sandbox->meter;
+
+    meter->base.running_ms = running_ms(meter);
+    meter->since_us = clock_steady_us();
+    meter->paused = sandbox->info->state == HUTCH_STATE_PAUSED;
+    take_reading(meter, meter->machine, state_of(meter), reason);
+}
+
+void usage_conclude(struct sandbox *sandbox, const struct machine *machine, const char *state,
+                    const char *reason, struct op *op)
+{
+    if (!sandbox->meter) {
+        op_done(op, NULL);
+        return;
+    }
+    take_reading(sandbox->meter, machine, state, reason)->waiter = op;
+    meter_halt(sandbox->meter);
 }
 
 void usage_settle(struct op *op)
 {
     struct sandbox *sandbox = sandbox_of(op);
     /* One that fails passes here twice: to lose its machine, and to be destroyed. */
-    const char *state = sandbox->machine && sandbox->info->failure ? "failed" : "destroyed";
+    bool failing =
+        sandbox->info->failure && (sandbox->machine || sandbox->info->state == HUTCH_STATE_FAILED);
+    const char *state = failing ? "failed" : "destroyed";
 
-    if (!sandbox->meter) {
-        op_done(op, NULL);
-        return;
-    }
-    take_reading(sandbox->meter, sandbox->machine, state, state)->waiter = op;
-    meter_halt(sandbox->meter);
+    usage_conclude(sandbox, sandbox->machine, state, state, op);
 }
 
 void usage_stop(struct sandbox *sandbox)
@@ -215,7 +243,7 @@ void usage_stop(struct sandbox *sandbox)
     if (!meter)
         return;
     if (meter->machine)
-        take_reading(meter, meter->machine, "running", "shutdown");
+        take_reading(meter, meter->machine, state_of(meter), "shutdown");
     meter_halt(meter);
     meter_release(meter);
 }
@@ -224,7 +252,7 @@ void usage_stop(struct sandbox *sandbox)
 
 static bool survived(const struct sandbox *sandbox)
 {
-    return sandbox->machine && !sandbox->machine->why;
+    return sandbox_has_machine(sandbox) && !sandbox->machine->why;
 }
 
 static uint64_t ms_since(uint64_t unix_ms)
@@ -241,8 +269,11 @@ static void carry_on(void *arg, void *value)
 
     if (sandbox) {
         sandbox->meter = meter;
+        meter->base.cpu_us = sandbox->row->cpu_before_us;
         if (survived(sandbox))
-            meter_run(meter, sandbox->machine, ms_since(event->time_ms), "adopted");
+            meter_run(sandbox, ms_since(event->time_ms), "adopted");
+        else if (sandbox_has_machine(sandbox))
+            take_reading(meter, sandbox->machine, "suspended", "lost");
         return;
     }
     if (!text_equal(event_detail(event, "state"), "destroyed"))
@@ -263,7 +294,7 @@ int usage_load(struct host *host, struct error *err)
         const struct hutch_sandbox *info = sandbox->info;
 
         if (!sandbox->meter && survived(sandbox))
-            begin(sandbox, ms_since(info->created_ms + info->start_us / 1000), "adopted");
+            meter_run(sandbox, ms_since(info->created_ms + info->start_us / 1000), "adopted");
     }
     return 0;
 }

@@ -10,6 +10,7 @@
 #include "base/op.h"
 
 struct host;
+struct machine;
 struct sandbox;
 
 /*
@@ -18,8 +19,15 @@ struct sandbox;
  */
 int usage_load(struct host *host, struct error *err);
 
-/* When it has begun to run. */
-void usage_start(struct sandbox *sandbox);
+/* When it has begun to run on a new machine. `reason` is a literal, here and below. */
+void usage_start(struct sandbox *sandbox, const char *reason);
+
+/* When it has been paused, or resumed from that. */
+void usage_note(struct sandbox *sandbox, const char *reason);
+
+/* Takes the last reading of a machine that it is about to give up, and then ends the op's step. */
+void usage_conclude(struct sandbox *sandbox, const struct machine *machine, const char *state,
+                    const char *reason, struct op *op);
 
 /* An undo step: takes the last reading, while there is still a machine to read. */
 void usage_settle(struct op *op);

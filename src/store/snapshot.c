@@ -15,7 +15,6 @@
 #include <sys/stat.h>
 #include <xxhash.h>
 
-#define MANIFEST "manifest"
 #define IMAGE "image"
 #define FILES_MAX 8
 #define CHUNK_SIZE_MIN (256 * KiB)
@@ -62,7 +61,7 @@ static int list_file(void *arg, const char *name, struct error *err)
               : NULL;
     size_t i = listing->count;
 
-    if (text_equal(name, IMAGE) || text_equal(name, MANIFEST))
+    if (text_equal(name, IMAGE) || text_equal(name, SNAPSHOT_MANIFEST))
         return 0;
     if (listing->count++ == FILES_MAX)
         return error_set(err, HUTCH_ERR_INTERNAL, "%s has too many files", listing->folder);
@@ -103,7 +102,8 @@ static int write_manifest(const char *folder, struct stored_snapshot_manifest ma
 
     if (fs_each(folder, sync_file, (char *)folder, err) < 0)
         return -1;
-    return fs_replace(fs_path("%s/" MANIFEST, folder), encoded.data, encoded.size, 0444, err);
+    return fs_replace(fs_path("%s/" SNAPSHOT_MANIFEST, folder), encoded.data, encoded.size, 0444,
+                      err);
 }
 
 int snapshot_seal_after(const char *folder, const char *earlier,
@@ -160,15 +160,15 @@ static int read_encoded(const char *folder, struct buf *encoded, struct error *e
     uint64_t checksum;
     size_t covered;
 
-    if (fs_read(fs_path("%s/" MANIFEST, folder), RPC_FRAME_MAX, encoded, err) < 0)
+    if (fs_read(fs_path("%s/" SNAPSHOT_MANIFEST, folder), RPC_FRAME_MAX, encoded, err) < 0)
         return blame(err);
     if (encoded->size < sizeof checksum)
-        return mismatch(folder, MANIFEST, err);
+        return mismatch(folder, SNAPSHOT_MANIFEST, err);
     covered = encoded->size - sizeof checksum;
     memcpy(&checksum, encoded->data + covered, sizeof checksum);
     return le64toh(checksum) == XXH3_64bits(encoded->data, covered)
                ? 0
-               : mismatch(folder, MANIFEST, err);
+               : mismatch(folder, SNAPSHOT_MANIFEST, err);
 }
 
 struct stored_snapshot_manifest *snapshot_read_manifest(const char *folder, struct error *err)

@@ -8,6 +8,7 @@
 #include "rpc/schema.h"
 
 #define SNAPSHOT_FORMAT 1
+#define SNAPSHOT_MANIFEST "manifest"
 
 /*
  * Adds the manifest to a folder, and puts all of it on stable storage. The format and all that

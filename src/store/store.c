@@ -14,7 +14,7 @@
 /* The nth takes the database from version n to n + 1. Released ones never change. */
 static const char *const migrations[] = {
     "CREATE TABLE sandboxes" COLUMNS "CREATE TABLE postmortems" COLUMNS "CREATE TABLE pools" COLUMNS
-    "CREATE TABLE secrets" COLUMNS,
+    "CREATE TABLE secrets" COLUMNS "CREATE TABLE snapshots" COLUMNS,
 };
 
 static const struct {
@@ -25,6 +25,7 @@ static const struct {
     [STORE_POSTMORTEMS] = {"postmortems", &rpc_type_postmortem_row},
     [STORE_POOLS] = {"pools", &rpc_type_pool_set_params},
     [STORE_SECRETS] = {"secrets", &rpc_type_secret_row},
+    [STORE_SNAPSHOTS] = {"snapshots", &rpc_type_snapshot_row},
 };
 
 struct change {
@@ -131,7 +132,7 @@ static struct change *queue(struct store *store, enum store_table table, const c
     change->table = table;
     change->key = mem_strdup(key);
     list_append(&store->open->changes, &change->node);
-    store->open->durable |= table == STORE_SECRETS;
+    store->open->durable |= table == STORE_SECRETS || table == STORE_SNAPSHOTS;
     ev_feed_event(store->loop, &store->kick, EV_CUSTOM);
     return change;
 }

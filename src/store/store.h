@@ -3,8 +3,9 @@
  *
  * The loop keeps what it needs in memory and reads the database only at start-up. Changes are
  * applied in order, and those that pile up share a transaction. A commit survives the daemon's
- * death at once, and the host's from the next checkpoint. One that changes a secret survives both
- * at once, or a power cut would bring back a value that was revoked.
+ * death at once, and the host's from the next checkpoint. One that changes a secret or a
+ * snapshot survives both at once, or a power cut would bring back a value that was revoked, or lose
+ * what a caller was told is safe.
  */
 #pragma once
 
@@ -13,7 +14,13 @@
 
 #include <ev.h>
 
-enum store_table { STORE_SANDBOXES, STORE_POSTMORTEMS, STORE_POOLS, STORE_SECRETS };
+enum store_table {
+    STORE_SANDBOXES,
+    STORE_POSTMORTEMS,
+    STORE_POOLS,
+    STORE_SECRETS,
+    STORE_SNAPSHOTS
+};
 
 /* Who is acting, and whose things they act on. Every call and every row has both. */
 struct actor {

@@ -81,22 +81,12 @@ def test_a_clean_stop_answers_the_calls_under_way(new_daemon):
     daemon.start()
 
 
-def test_what_died_or_expired_meanwhile_is_dealt_with(new_daemon):
+def test_what_expired_meanwhile_is_destroyed(new_daemon):
     daemon = new_daemon().start(KEEP)
-    client = daemon.connect()
-    victim = client.create()
-    pid = daemon.vmm_pid(victim)
-    client.create(ttl_ms=1000)
+    daemon.connect().create(ttl_ms=1000)
     daemon.stop(signal.SIGKILL)
-    os.kill(pid, signal.SIGKILL)
-    wait_until(lambda: pid not in daemon.cgroup.processes(), "the VMM to die")
-
     client = daemon.start().connect()
-    wait_until(lambda: not daemon.leaks() and len(client.sandboxes()) == 1, "both to be cleared")
-    daemon.stop(signal.SIGKILL)
-    (info,) = daemon.start().connect().sandboxes()
-    assert (info["id"], info["state"]) == (victim.id, "failed")
-    assert "no daemon was running" in info["failure"]["message"]
+    wait_until(lambda: not daemon.leaks() and not client.sandboxes(), "it to be cleared")
 
 
 def test_a_daemon_killed_in_the_middle_of_creates_leaves_nothing_half_made(new_daemon):

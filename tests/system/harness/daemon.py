@@ -126,10 +126,10 @@ class Daemon:
 
     def machine_of(self, sandbox):
         """The folder of a sandbox's VMM."""
-        kinds = ["sandbox.created", "sandbox.adopted"]
+        kinds = ["sandbox.created", "sandbox.adopted", "sandbox.resumed", "sandbox.rolled_back"]
         with Client(self.socket) as client:
             events = client.call("event.read", sandbox=sandbox.id, kinds=kinds)["events"]
-        return self.state / "machines" / events[0]["details"]["machine"]
+        return self.state / "machines" / events[-1]["details"]["machine"]
 
     def vmm_pid(self, sandbox):
         return self.pid_in(self.machine_of(sandbox))
@@ -178,7 +178,7 @@ class Daemon:
         return int(status.split("RssAnon:")[1].split()[0])
 
     def tidy(self):
-        """Closes a test's connections, and destroys its sandboxes."""
+        """Closes a test's connections, and destroys its sandboxes and snapshots."""
         while self.clients:
             self.clients.pop().close()
         if not self.process:
@@ -190,6 +190,9 @@ class Daemon:
                         client.wait(request)
                     except RpcError as error:
                         assert error.code == "sandbox_not_found"
+            for snapshot in client.snapshots():
+                assert snapshot["kind"] in ("manual", "imported")
+                client.call("snapshot.delete", snapshot=snapshot["id"])
 
     def leaks(self):
         """What is on the host that a daemon without sandboxes or pools has no use for."""
@@ -200,6 +203,7 @@ class Daemon:
             "cgroups": self.cgroup.machines(),
             "machines": self.machines(),
             "drafts": list(self.state.glob("templates/draft-*")),
+            "snapshots": list(self.state.glob("snapshots/*")),
             "mounts": [line for line in mounts if f" {self.state}/" in line],
         }
         if self.process:

@@ -134,6 +134,9 @@ class Client:
     def sandboxes(self, **params):
         return self.call("sandbox.list", **params)["sandboxes"]
 
+    def snapshots(self, **params):
+        return self.call("snapshot.list", **params)["snapshots"]
+
 
 class Sandbox:
     """A sandbox, as seen through one client."""
@@ -166,6 +169,17 @@ class Sandbox:
 
     def state(self):
         return self.call("sandbox.get")["state"]
+
+    def events(self, *kinds):
+        return self.call("event.read", kinds=kinds, limit=1000)["events"]
+
+    def snapshot(self, **params):
+        """Returns its id."""
+        return self.call("snapshot.create", **params)["id"]
+
+    def fork(self, **params):
+        children = self.call("sandbox.fork", **params)["sandboxes"]
+        return [Sandbox(self.client, info) for info in children]
 
     def destroy(self):
         self.call("sandbox.destroy")

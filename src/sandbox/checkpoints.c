@@ -1,0 +1,105 @@
+#include "sandbox/checkpoints.h"
+
+#include "base/clock.h"
+#include "sandbox/capture.h"
+#include "sandbox/lineage.h"
+#include "sandbox/sandbox.h"
+
+static void thin_out(struct sandbox *sandbox)
+{
+    struct retention retention = {sandbox->checkpoints.tiers, sandbox->info->checkpoints.count};
+    struct list *all = &sandbox->host->snapshots.all;
+
+    for (struct list *node = all->prev; node != all && retention.count > 0;) {
+        struct snapshot *snapshot = container_of(node, struct snapshot, node);
+
+        node = node->prev;
+        if (lineage_is(snapshot, sandbox->info->id, HUTCH_SNAPSHOT_KIND_CHECKPOINT) &&
+            !retention_wants(&retention, snapshot->info->created_ms) && !lineage_sleeper(snapshot))
+            lineage_delete(snapshot, CALLER_DAEMON, "retention");
+    }
+}
+
+static void on_taken(struct task *task, const struct error *err)
+{
+    struct sandbox *sandbox = task->sandbox;
+
+    sandbox_note_problem(task, err);
+    sandbox->uses.changed |= err != NULL;
+    if (!err && task->snapshot) {
+        sandbox->checkpoints.taken_ms = task->snapshot->info->created_ms;
+        thin_out(sandbox);
+    }
+    /* From its end, so that one that takes longer than its period leaves the guest time to run. */
+    sandbox->checkpoints.tried_ms = clock_unix_ms();
+    checkpoints_review(sandbox);
+}
+
+static bool has_machine(const struct task *task)
+{
+    return sandbox_has_machine(task->sandbox);
+}
+
+/* A guest that is too busy to answer has surely changed. */
+static void on_surveyed(struct task *task, const struct error *err)
+{
+    struct sandbox *sandbox = task->sandbox;
+    struct uses *uses = &sandbox->uses;
+
+    if (!has_machine(task) || (!uses->changed && (!err || err->code != HUTCH_ERR_TIMEOUT))) {
+        sandbox->checkpoints.tried_ms = clock_unix_ms();
+        checkpoints_review(sandbox);
+        return;
+    }
+    uses->changed = false;
+    *task = (struct task){&task_snapshot, on_taken,    CALLER_DAEMON,
+                          "schedule",     has_machine, .purpose = HUTCH_SNAPSHOT_KIND_CHECKPOINT};
+    task_submit(task, sandbox);
+}
+
+static void on_timer(struct ev_loop *loop, ev_timer *watcher, int events)
+{
+    struct sandbox *sandbox = container_of(watcher, struct sandbox, checkpoints.timer);
+
+    sandbox->checkpoints.task = (struct task){&task_survey, on_surveyed};
+    task_submit(&sandbox->checkpoints.task, sandbox);
+}
+
+void checkpoints_review(struct sandbox *sandbox)
+{
+    struct checkpoints *checkpoints = &sandbox->checkpoints;
+    uint64_t every_ms = UINT64_MAX;
+    bool due = sandbox->info->checkpoints.count > 0 && sandbox_has_machine(sandbox) &&
+               !task_is_pending(&checkpoints->task);
+
+    for (size_t i = 0; i < sandbox->info->checkpoints.count; i++)
+        every_ms = MIN(every_ms, checkpoints->tiers[i].every_ms);
+    sandbox_arm(sandbox, &checkpoints->timer, due ? checkpoints->tried_ms + every_ms : 0);
+}
+
+void checkpoints_set(struct sandbox *sandbox, const struct hutch_tier *const *tiers, size_t count)
+{
+    struct checkpoints *checkpoints = &sandbox->checkpoints;
+
+    count = MIN(count, TIERS_MAX);
+    for (size_t i = 0; i < count; i++) {
+        checkpoints->tiers[i] = *tiers[i];
+        checkpoints->items[i] = &checkpoints->tiers[i];
+    }
+    sandbox->info->checkpoints.items = count ? checkpoints->items : NULL;
+    sandbox->info->checkpoints.count = count;
+}
+
+void checkpoints_init(struct sandbox *sandbox)
+{
+    struct checkpoints *checkpoints = &sandbox->checkpoints;
+
+    ev_init(&checkpoints->timer, on_timer);
+    checkpoints->taken_ms = checkpoints->tried_ms = clock_unix_ms();
+    checkpoints_set(sandbox, sandbox->info->checkpoints.items, sandbox->info->checkpoints.count);
+}
+
+void checkpoints_fini(struct sandbox *sandbox)
+{
+    ev_timer_stop(sandbox->host->loop, &sandbox->checkpoints.timer);
+}

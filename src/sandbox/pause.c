@@ -1,0 +1,92 @@
+#include "sandbox/pause.h"
+
+#include "sandbox/row.h"
+#include "sandbox/sandbox.h"
+#include "sandbox/usage.h"
+
+static void stop(struct op *op)
+{
+    machine_pause(sandbox_of(op)->machine, op);
+}
+
+static void proceed(struct op *op)
+{
+    machine_proceed(sandbox_of(op)->machine, op);
+}
+
+/* A paused machine is as good as its row, so a failure to store that is no reason to wake it. */
+static void record_pause(struct op *op)
+{
+    struct sandbox *sandbox = sandbox_of(op);
+
+    sandbox->info->held = task_of(op)->hold;
+    if (sandbox->info->state == HUTCH_STATE_RUNNING) {
+        sandbox_enter(sandbox, HUTCH_STATE_PAUSED);
+        sandbox_announce(task_of(op), "sandbox.paused");
+        usage_note(sandbox, "paused");
+    }
+    sandbox_record(op);
+}
+
+static const struct step pause_steps[] = {
+    {"stop", .run = stop, .commits = true},
+    {"record", .run = record_pause},
+};
+
+static int begin_pause(struct task *task, struct plan *plan, struct error *err)
+{
+    const struct hutch_sandbox *info = task->sandbox->info;
+
+    if (info->state == HUTCH_STATE_RUNNING)
+        *plan = PLAN(pause_steps);
+    else if (task->hold && !info->held)
+        *plan = (struct plan){&pause_steps[1], 1};
+    return sandbox_check_alive(task->sandbox, err);
+}
+
+const struct task_kind task_pause = {"pause", begin_pause};
+
+/* The row is queued, but not waited for: if it is lost, the next call only wakes it again. */
+static void record_resume(struct op *op)
+{
+    struct sandbox *sandbox = sandbox_of(op);
+    bool was_held = sandbox->info->held;
+
+    sandbox->info->held = false;
+    sandbox_enter(sandbox, HUTCH_STATE_RUNNING);
+    use_touch(sandbox);
+    sandbox_announce(task_of(op), "sandbox.resumed");
+    usage_note(sandbox, "resumed");
+    if (was_held) {
+        sandbox_record(op);
+        return;
+    }
+    sandbox_save(sandbox);
+    op_done(op, NULL);
+}
+
+static const struct step resume_steps[] = {
+    {"proceed", .run = proceed, .commits = true},
+    {"record", .run = record_resume},
+};
+
+const struct plan pause_resume_plan = {resume_steps, ARRAY_SIZE(resume_steps)};
+
+static void align(struct op *op)
+{
+    struct sandbox *sandbox = sandbox_of(op);
+
+    machine_align(sandbox->machine, task_of(op)->scratch.state == HUTCH_STATE_PAUSED, op);
+}
+
+static const struct step adopt_steps[] = {
+    {"align", .run = align},
+};
+
+static int begin_adopt(struct task *task, struct plan *plan, struct error *err)
+{
+    *plan = PLAN(adopt_steps);
+    return sandbox_check_alive(task->sandbox, err);
+}
+
+const struct task_kind task_adopt = {NULL, begin_adopt};
