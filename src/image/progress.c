@@ -6,6 +6,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+bool progress_silenced;
+
 __attribute__((format(printf, 2, 0))) static void say(const char *indent, const char *format,
                                                       va_list args)
 {
@@ -13,6 +15,8 @@ __attribute__((format(printf, 2, 0))) static void say(const char *indent, const 
     auto_buf struct buf line = {0};
     char text[1024];
 
+    if (progress_silenced)
+        return;
     start_us = start_us ?: clock_steady_us();
     vsnprintf(text, sizeof text, format, args);
     text_escape(&line, text, strlen(text), "\t", "");

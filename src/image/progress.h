@@ -1,8 +1,11 @@
-/* What set-up tells the operator, on standard error: whole lines, alike on a terminal and in a log.
- */
+/* What set-up and a pull say on standard error: whole lines, alike on a terminal and in a log. */
 #pragma once
 
 #include "base/scope.h"
+
+#include <stdbool.h>
+
+extern bool progress_silenced;
 
 /* One of the few large steps. */
 void progress_step(const char *format, ...) printf_like(1);
