@@ -2,6 +2,7 @@
 #include "base/fs.h"
 #include "daemon/flags.h"
 #include "daemon/server.h"
+#include "image/catalog.h"
 #include "rpc/encode.h"
 
 #include <fcntl.h>
@@ -69,6 +70,7 @@ static int serve(struct ev_loop *loop, const struct config *config, const bool *
         return -1;
     }
 
+    catalog_collect(config->settings.state_dir);
     server_start(&server, host);
     log_info("ready", "version", PACKAGE_VERSION, "socket", server.path, "backend", host->vmm.name,
              "isolation", rpc_enum_name(&rpc_enum_isolation, host->vmm.isolation));

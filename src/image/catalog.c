@@ -61,13 +61,6 @@ static int collect(const char *state_dir, struct error *err)
     return result;
 }
 
-int catalog_collect(const char *state_dir, struct error *err)
-{
-    auto_close int turn = take_turn(state_dir, err);
-
-    return turn < 0 ? -1 : collect(state_dir, err);
-}
-
 /* The change itself stands or falls without this. */
 static void tidy(const char *state_dir)
 {
@@ -75,6 +68,15 @@ static void tidy(const char *state_dir)
 
     if (collect(state_dir, &err) < 0)
         log_warn("images not collected", "error", err.message);
+}
+
+void catalog_collect(const char *state_dir)
+{
+    struct error ignored;
+    auto_close int turn = take_turn(state_dir, &ignored);
+
+    if (turn >= 0)
+        tidy(state_dir);
 }
 
 static int count_file(void *count, const char *file, struct error *err)

@@ -23,5 +23,5 @@ struct image *catalog_tag(const char *state_dir, const char *tenant, const char 
 int catalog_remove(const char *state_dir, const char *tenant, const char *name,
                    struct list *removed, struct error *err);
 
-/* Unlinks the roots that have no name, and that no image_find() holds. */
-int catalog_collect(const char *state_dir, struct error *err);
+/* Unlinks the roots that have no name, and that no image_find() holds. A failure is logged. */
+void catalog_collect(const char *state_dir);

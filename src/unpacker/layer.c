@@ -11,13 +11,16 @@
 #include "base/text.h"
 #include "image/oci.h"
 #include "unpacker/erofs.h"
+#include "unpacker/gunzip.h"
 
 #include <archive.h>
 #include <archive_entry.h>
 #include <limits.h>
+#include <sys/socket.h>
 
 #define WHITEOUT ".wh."
 #define OPAQUE ".wh..wh..opq"
+#define TAR_BLOCK_SIZE 512
 #define ENTRY_COST 256 /* so many bytes of links' targets and attributes count as an entry */
 
 #define invalid(err, ...) error_set(err, HUTCH_ERR_INVALID_ARGUMENT, __VA_ARGS__)
@@ -27,12 +30,14 @@ struct reading {
     int fd;             /* the source; or, if it is -1, */
     struct extent rest; /* this */
 
+    struct gunzip gunzip;
     struct archive *expander, *tar;
     struct evp_md_ctx_st *hash;
     uint64_t expanded, stored;
-    bool drained;
+    bool begun, drained, padded;
     struct error failure; /* of a callback, which libarchive would not pass on */
-    uint8_t packed[SPOOL_BLOCK_SIZE], plain[SPOOL_BLOCK_SIZE], contents[SPOOL_BLOCK_SIZE];
+    uint8_t packed[SPOOL_BLOCK_SIZE], inflated[SPOOL_BLOCK_SIZE], plain[SPOOL_BLOCK_SIZE];
+    uint8_t contents[SPOOL_BLOCK_SIZE];
 };
 
 static int damaged(struct reading *reading, struct archive *reader, struct error *err)
@@ -44,17 +49,51 @@ static int damaged(struct reading *reading, struct archive *reader, struct error
     return -1;
 }
 
-static la_ssize_t read_packed(struct archive *reader, void *arg, const void **data)
+static ssize_t read_source(struct reading *reading)
 {
-    struct reading *reading = arg;
     ssize_t got;
 
-    *data = reading->packed;
     if (reading->fd < 0)
         return spool_take(reading->tree->spool, &reading->rest, reading->packed, SPOOL_BLOCK_SIZE,
                           &reading->failure);
-    got = read(reading->fd, reading->packed, SPOOL_BLOCK_SIZE);
+    got = recv(reading->fd, reading->packed, SPOOL_BLOCK_SIZE, MSG_WAITALL);
     return got < 0 ? error_sys(&reading->failure, "cannot receive it") : got;
+}
+
+static ssize_t read_gzip(struct reading *reading)
+{
+    struct gunzip *gunzip = &reading->gunzip;
+    ssize_t got;
+
+    while ((got = gunzip_run(gunzip, reading->inflated, SPOOL_BLOCK_SIZE, &reading->failure)) ==
+           0) {
+        got = read_source(reading);
+        if (got == 0 && !gunzip->whole)
+            return invalid(&reading->failure, "its gzip data is cut short");
+        if (got <= 0)
+            break;
+        gunzip->stream.next_in = reading->packed;
+        gunzip->stream.avail_in = (uInt)got;
+    }
+    return got;
+}
+
+static la_ssize_t read_packed(struct archive *reader, void *arg, const void **data)
+{
+    struct reading *reading = arg;
+
+    if (!reading->gunzip.started) {
+        ssize_t got = read_source(reading);
+        bool first = !reading->begun;
+
+        reading->begun = true;
+        *data = reading->packed;
+        if (!first || got < 0 || !gunzip_recognizes(reading->packed, (size_t)got))
+            return got;
+        reading->gunzip.stream = (z_stream){.next_in = reading->packed, .avail_in = (uInt)got};
+    }
+    *data = reading->inflated;
+    return read_gzip(reading);
 }
 
 static la_ssize_t read_plain(struct archive *reader, void *arg, const void **data)
@@ -74,6 +113,26 @@ static la_ssize_t read_plain(struct archive *reader, void *arg, const void **dat
     return tree_charge(reading->tree, (size_t)got, 0, &reading->failure) ?: got;
 }
 
+/* Some tools end a layer with the last byte of its last file, and Docker accepts that. */
+static la_ssize_t read_padded(struct archive *reader, void *arg, const void **data)
+{
+    static const uint8_t zeros[TAR_BLOCK_SIZE];
+    struct reading *reading = arg;
+    la_ssize_t got = read_plain(reader, arg, data);
+
+    if (got != 0 || reading->padded)
+        return got;
+    reading->padded = true;
+    *data = zeros;
+    return (la_ssize_t)(-reading->expanded % TAR_BLOCK_SIZE);
+}
+
+/* Fails if the padding has had to stand in for real bytes, up to this offset. */
+static int check_received(const struct reading *reading, la_int64_t offset, struct error *err)
+{
+    return (uint64_t)offset > reading->expanded ? invalid(err, "it is cut short") : 0;
+}
+
 static int open_readers(struct reading *reading, struct error *err)
 {
     struct archive *expander = reading->expander = mem_check(archive_read_new());
@@ -81,7 +140,6 @@ static int open_readers(struct reading *reading, struct error *err)
     struct archive_entry *whole;
     int status;
 
-    archive_read_support_filter_gzip(expander);
     archive_read_support_filter_zstd(expander);
     archive_read_support_filter_xz(expander);
     archive_read_support_filter_bzip2(expander);
@@ -94,21 +152,31 @@ static int open_readers(struct reading *reading, struct error *err)
         (status = archive_read_next_header(expander, &whole)) < 0)
         return damaged(reading, expander, err);
     reading->drained = status == ARCHIVE_EOF;
-    if (archive_read_open(tar, reading, NULL, read_plain, NULL) != ARCHIVE_OK)
+    if (archive_read_open(tar, reading, NULL, read_padded, NULL) != ARCHIVE_OK)
         return damaged(reading, tar, err);
     return 0;
 }
 
-static int store_contents(struct reading *reading, struct node *node, struct error *err)
+static int store_contents(struct reading *reading, struct archive_entry *entry, struct node *node,
+                          struct error *err)
 {
     struct spool *spool = reading->tree->spool;
+    la_int64_t start = archive_filter_bytes(reading->tar, 0), size = archive_entry_size(entry);
+    bool sparse = archive_entry_sparse_count(entry) > 0;
 
-    node->contents.offset = spool->size;
-    for (la_ssize_t got;
-         (got = archive_read_data(reading->tar, reading->contents, SPOOL_BLOCK_SIZE)) != 0;) {
+    node->contents = (struct extent){spool->size, (uint64_t)size};
+    for (la_int64_t left = size, got; left > 0; left -= got) {
+        got = archive_read_data(reading->tar, reading->contents,
+                                MIN(left, (la_int64_t)SPOOL_BLOCK_SIZE));
         if (got < 0)
             return damaged(reading, reading->tar, err);
-        /* The holes of a sparse file come from nowhere. */
+        /* libarchive fills in every hole but the one at the end. */
+        if (got == 0) {
+            got = MIN(left, (la_int64_t)SPOOL_BLOCK_SIZE);
+            memset(reading->contents, 0, (size_t)got);
+            sparse = true;
+        }
+        /* Holes take no room in the archive, so they have not been counted. */
         reading->stored += (size_t)got;
         if (reading->stored > reading->expanded) {
             if (tree_charge(reading->tree, reading->stored - reading->expanded, 0, err) < 0)
@@ -117,9 +185,8 @@ static int store_contents(struct reading *reading, struct node *node, struct err
         }
         if (spool_append(spool, reading->contents, (size_t)got, err) < 0)
             return -1;
-        node->contents.size += (size_t)got;
     }
-    return 0;
+    return sparse ? 0 : check_received(reading, start + size, err);
 }
 
 static int store_attributes(struct tree *tree, struct archive_entry *entry, struct node *node,
@@ -182,7 +249,7 @@ static int add_node(struct reading *reading, struct archive_entry *entry, struct
         node->target = mem_strdup(target);
         return tree_charge(tree, 0, strlen(target) / ENTRY_COST, err);
     }
-    return S_ISREG(type) ? store_contents(reading, node, err) : 0;
+    return S_ISREG(type) ? store_contents(reading, entry, node, err) : 0;
 }
 
 /* Leaves the path of the folder in `path`, and returns the name in it. */
@@ -246,7 +313,8 @@ static int apply_entries(struct reading *reading, struct error *err)
            status == ARCHIVE_WARN) {
         const char *path = archive_entry_pathname(entry) ?: "";
 
-        if (tree_charge(reading->tree, 0, 1, err) < 0)
+        if (check_received(reading, archive_filter_bytes(reading->tar, 0), err) < 0 ||
+            tree_charge(reading->tree, 0, 1, err) < 0)
             return -1;
         if (apply_entry(reading, entry, path, err) < 0)
             return err->code == HUTCH_ERR_INVALID_ARGUMENT ? error_wrap(err, "'%.100s'", path) : -1;
@@ -268,6 +336,7 @@ static void reading_free(struct reading **reading)
 {
     archive_read_free((*reading)->tar);
     archive_read_free((*reading)->expander);
+    gunzip_fini(&(*reading)->gunzip);
     free(*reading);
 }
 

@@ -12,5 +12,5 @@ struct layer {
 /* Applies the next layer, with its whiteouts. */
 int layer_apply(struct tree *tree, const struct layer *layer, struct error *err);
 
-/* Applies what can be read from `fd`. Having no digest, it must have tar's mark at its end. */
+/* Applies what comes from a socket. Having no digest, it must have tar's mark at its end. */
 int layer_receive(struct tree *tree, int fd, struct error *err);

@@ -32,11 +32,12 @@
 
 static const struct syscall_rule rules[] = {
     /* clang-format off */
-    ALLOW(read), ALLOW(pread64), ALLOW(write), ALLOW(fstatfs),
+    ALLOW(recvfrom), ALLOW(pread64), ALLOW(write), ALLOW(fstatfs),
     ALLOW(brk), ALLOW(munmap), ALLOW(mremap),
     ALLOW_WHEN_BOTH(mmap, MASKED(2, PROT_EXEC, 0), MASKED(3, MAP_ANONYMOUS, MAP_ANONYMOUS)),
     ALLOW_WHEN(mprotect, 2, PROT_EXEC, 0),
     ALLOW_WHEN(madvise, 2, UINT32_MAX, MADV_DONTNEED),
+    ALLOW(sysinfo), /* for qsort() */
     ALLOW(getrandom), ALLOW(futex), ALLOW(restart_syscall), ALLOW(exit_group),
 #ifdef __SANITIZE_ADDRESS__
     ALLOW(sigaltstack), ALLOW(sched_yield), ALLOW(getpid), ALLOW(gettid),

@@ -18,6 +18,7 @@ from harness.images import (
     tar,
     tool,
 )
+from harness.site import SHARED
 
 NAME = "example.com:5000/team/app:1"
 NET_RAW = struct.pack("<5I", 0x02000001, 1 << 13, 0, 0, 0)
@@ -105,8 +106,8 @@ def layout(tmp_path):
     )
 
 
-def test_an_image_is_in_its_guest_what_it_says(new_daemon, layout, tmp_path):
-    daemon = new_daemon().start()
+def test_an_image_is_in_its_guest_what_it_says(new_daemon, internet, layout, tmp_path):
+    daemon = internet.start_daemon(new_daemon())
     client = daemon.connect()
     image = client.wait(send(client, layout.tar(), NAME))
     root = root_of(daemon, NAME)
@@ -152,7 +153,8 @@ def test_an_image_is_in_its_guest_what_it_says(new_daemon, layout, tmp_path):
     assert sh(script, user="7:8", cwd="/t")[3:] == ["/t", "7", "8"]
 
     # It has no /bin/sh and no /etc/passwd, and its resolv.conf led nowhere.
-    assert sh("busybox cat /etc/resolv.conf")[:2] == ["nameserver", "192.0.0.1"]
+    box.call("policy.set", allow=["allowed.example.com"])
+    assert SHARED in sh("busybox nslookup -type=a allowed.example.com")
     assert sh("echo >/dev/shm/a && echo >/tmp/a && cd /run && cd /dev/pts && ulimit -n") == [
         "65536"
     ]

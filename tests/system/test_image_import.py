@@ -62,7 +62,7 @@ def refusal(client, archive, name="image", **params):
 
 def zstd(data):
     """One frame of raw blocks."""
-    pieces = [data[at : at + 65536] for at in range(0, len(data), 65536)]
+    pieces = [data[at : at + 65536] for at in range(0, len(data) or 1, 65536)]
     heads = (len(piece) << 3 | (piece is pieces[-1]) for piece in pieces)
     blocks = (head.to_bytes(3, "little") + piece for head, piece in zip(heads, pieces, strict=True))
     return b"\x28\xb5\x2f\xfd\x00\x38" + b"".join(blocks)
@@ -76,6 +76,25 @@ def test_every_form_of_one_root_is_one_image(daemon, client, tmp_path):
         assert imported(client, pack(ROOT))["id"] == image["id"]
         layout = layout_of(ROOT, b"", tar(), pack=pack)
         assert imported(client, pack(layout.tar()))["id"] == image["id"]
+
+
+def test_odd_but_sound_archives(daemon, client, tmp_path):
+    with (tmp_path / "holes").open("wb") as holes:
+        holes.seek(300_000)
+        holes.write(b"between")
+        holes.truncate(700_000)
+    layers = [
+        tool("tar", "-cS", "--format=gnu", "--xform=s/^/gnu-/", "holes", cwd=tmp_path),
+        tool("tar", "-cS", "--format=pax", "holes", cwd=tmp_path),
+        tar(entry("unpadded", b"end"))[:515],
+    ]
+    layout = layout_of(
+        *layers, pack=lambda d: gzip.compress(d[:99]) + gzip.compress(d[99:]) + bytes(9)
+    )
+    imported(client, layout.tar())
+    filled = (tmp_path / "holes").read_bytes()
+    expected = {"gnu-holes": filled, "holes": filled, "unpadded": b"end"}
+    assert contents(extract(daemon, "image", tmp_path / "root")) == expected
 
 
 def test_what_umoci_and_skopeo_make(daemon, client, tmp_path):
@@ -239,6 +258,9 @@ def test_bad_input_is_named_and_leaves_the_name_as_it_was(daemon, client):
         (ROOT[:512], "cut short"),
         (gzip.compress(ROOT)[:-4], "cut short"),
         (zstd(ROOT)[:-4], "cut short"),
+        (gzip.compress(ROOT, 0).replace(NOISE[:9], bytes(9)), "gzip data is damaged"),
+        (layout_of(tar(entry("a", b"end"))[:514]).tar(), "cut short"),
+        (layout_of(tar(entry("a"), entry("b"))[:900]).tar(), "cut short"),
         (spoiled(lambda blob: blob[:9] + b"x" + blob[10:]), "wrong digest"),
         (spoiled(lambda blob: blob[:-100]), "cut short"),
         (layout_of(ROOT, pack=lambda data: gzip.compress(data)[:9999]).tar(), "cut short"),
@@ -306,8 +328,12 @@ def test_the_unpacker_is_confined_and_ends_with_its_call(daemon, client):
 
 def test_limits_and_a_stop_in_the_middle(new_daemon, tmp_path):
     limits = {"images.size": "2M", "images.entries": 50, "images.imports": 1}
-    daemon = new_daemon().start(limits)
-    client, before = daemon.connect(), roots(daemon)
+    daemon = new_daemon()
+    before = roots(daemon)
+    (daemon.state / f"images/sha256/{'0' * 64}.erofs").write_text("what a crash left")
+    client = daemon.start(limits).connect()
+    assert roots(daemon) == before
+
     (tmp_path / "holes").touch()
     os.truncate(tmp_path / "holes", 1 << 40)
     megabyte = tar(entry("a", bytes(1 << 20)))
