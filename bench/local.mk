@@ -14,3 +14,15 @@ bench-egress: all bench-verdict
 
 EXTRA_DIST += bench/compare.py bench/egress.py bench/haproxy.py bench/peers.py bench/rpc.py \
 	bench/testbed.py
+
+check_PROGRAMS += bench-fork
+bench_fork_SOURCES = bench/fork.c
+bench_fork_CFLAGS = $(COMMON_CFLAGS)
+bench_fork_LDFLAGS = -static -s
+
+bench-exec: all bench-fork
+	$(PYTHON) -B $(srcdir)/bench/commands.py . '$(HUTCH_STATE_DIR)' $(BENCH_ARGS)
+
+.PHONY: bench-exec
+
+EXTRA_DIST += bench/commands.py

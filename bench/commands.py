@@ -1,0 +1,97 @@
+#!/usr/bin/python3
+"""
+Measures a warm exec against its floor, turn and turn about, and exits with 1 if the bar is missed.
+`make bench-exec` runs it. It needs root and an otherwise idle host.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from compare import alternate, serving, show
+from rpc import Connection
+
+BAR = 1.3
+BATCH = 20
+TIMER = "/tmp/bench-fork"
+
+
+def median_time(call: Callable[[], object]) -> float:
+    def once() -> float:
+        start = time.perf_counter()
+        call()
+        return time.perf_counter() - start
+
+    return statistics.median(once() for _ in range(BATCH))
+
+
+def measure(hutch: Connection, build: Path, rounds: int) -> list[float]:
+    """The seconds of an exec, of a bare fork and exec, and of a round trip on the link."""
+    sandbox = hutch.call("sandbox.create")["id"]
+    timer = (build / "bench-fork").read_bytes()
+    hutch.call("file.write", sandbox=sandbox, path=TIMER, data=timer, mode=0o755)
+    hutch.call("process.start", sandbox=sandbox, argv=["true"], process="idle")
+
+    def fork_and_exec() -> float:
+        outcome = hutch.call("process.run", sandbox=sandbox, argv=[TIMER, str(BATCH), "true"])
+        if outcome["exit_code"] != 0:
+            sys.exit(f"the guest's timer failed: {outcome}")
+        return statistics.median(map(int, outcome["stdout"].split())) / 1e9
+
+    def round_trip() -> float:
+        """Of a call that gives the agent nothing to do, less the way to the daemon and back."""
+        relayed = median_time(
+            lambda: hutch.call("process.close_stdin", sandbox=sandbox, process="idle")
+        )
+        return relayed - median_time(lambda: hutch.call("ping"))
+
+    def run() -> float:
+        return median_time(lambda: hutch.run_true(sandbox))
+
+    return alternate(rounds, run, fork_and_exec, round_trip)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path, help="the build folder")
+    parser.add_argument("state", type=Path, help="a state folder that `hutch setup` has filled")
+    parser.add_argument("--rounds", type=int, default=40, help=f"of {BATCH} each (default: 40)")
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="for hutchd"
+    )
+    args = parser.parse_args()
+    build = args.build.resolve()
+
+    with tempfile.TemporaryDirectory(prefix="hutch-bench-", dir="/var/tmp") as scratch:
+        state = Path(scratch)
+        subprocess.run(
+            ["cp", "-a", args.state / "kernel", args.state / "images", state], check=True
+        )
+        settings = ["daemon.on_exit=destroy", "daemon.log_level=error", "sandbox.image=busybox"]
+        flags = [f"--set={setting}" for setting in [*settings, "pool.size=0", *args.set]]
+        socket = state / "hutch.sock"
+        with serving(
+            socket, build / "hutchd", "--config=/dev/null", f"--state-dir={state}", *flags
+        ):
+            hutch = Connection(socket)
+            print(json.dumps(hutch.call("daemon.info")), file=sys.stderr)
+            ours_s, fork_s, link_s = measure(hutch, build, args.rounds)
+
+    ratio = ours_s / (fork_s + link_s)
+    print("| median | hutch | fork and exec | link round trip | ratio | bar | |")
+    print("|---|---|---|---|---|---|---|")
+    print(
+        f"| warm exec | {show(ours_s)} | {show(fork_s)} | {show(link_s)} | {ratio:.3f} | {BAR:g} "
+        f"| {'met' if ratio <= BAR else 'MISSED'} |"
+    )
+    return int(ratio > BAR)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

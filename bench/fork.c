@@ -1,0 +1,32 @@
+/* Runs in a guest. Prints the nanoseconds that each of COUNT forks, execs and waits takes. */
+#include "base/clock.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+int main(int argc, char **argv)
+{
+    if (argc < 3) {
+        fputs("usage: bench-fork COUNT PROGRAM [ARG]...\n", stderr);
+        return 2;
+    }
+    for (long left = strtol(argv[1], NULL, 10); left > 0; left--) {
+        uint64_t start_ns = clock_read_ns(CLOCK_MONOTONIC);
+        pid_t pid = fork();
+        int status;
+
+        if (pid == 0) {
+            execvp(argv[2], argv + 2);
+            _exit(127);
+        }
+        if (pid < 0 || waitpid(pid, &status, 0) < 0 || status != 0) {
+            fprintf(stderr, "bench-fork: %s failed\n", argv[2]);
+            return 1;
+        }
+        printf("%" PRIu64 "\n", clock_read_ns(CLOCK_MONOTONIC) - start_ns);
+    }
+    return 0;
+}
