@@ -122,10 +122,11 @@ int oci_check_platform(json_t *configuration, struct error *err)
 
 bool oci_words(json_t *array, struct hutch_strings *words)
 {
-    const char **items = mem_zalloc((json_array_size(array) + 1) * sizeof *items);
+    size_t count = json_array_size(array);
+    const char **items = count ? mem_zalloc(count * sizeof *items) : NULL;
 
-    *words = (struct hutch_strings){items, json_array_size(array)};
-    for (size_t i = 0; i < words->count; i++) {
+    *words = (struct hutch_strings){items, count};
+    for (size_t i = 0; i < count; i++) {
         items[i] = json_string_value(json_array_get(array, i));
         if (!items[i])
             return false;

@@ -71,14 +71,15 @@ static char *identify(const char *root_digest, const struct hutch_image_config *
 
 static bool parse_env(json_t *object, struct hutch_pairs *env)
 {
-    struct hutch_pair *items = mem_zalloc((json_object_size(object) + 1) * sizeof *items);
+    size_t count = json_object_size(object);
+    struct hutch_pair *items = count ? mem_zalloc(count * sizeof *items) : NULL;
     const char *key;
     json_t *value;
 
     env->items = items;
     json_object_foreach(object, key, value)
     {
-        if (!json_is_string(value))
+        if (env->count == count || !json_is_string(value))
             return false;
         items[env->count++] = (struct hutch_pair){key, json_string_value(value)};
     }

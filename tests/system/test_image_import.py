@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from harness.daemon import status_of
-from harness.env import wait_until
+from harness.env import BUILD, wait_until
 from harness.images import (
     Layout,
     contents,
@@ -373,3 +373,17 @@ def test_a_full_disk_is_named_and_left_as_it_was(new_daemon, reserve):
     assert ("disk_reserve" in error.message) == (reserve != "0")
     assert (os.statvfs(small).f_bfree, names(client)) == (free, [])
     assert imported(client, ROOT)["name"] == "image"
+
+
+@pytest.mark.thorough
+def test_a_whole_distribution_comes_through(daemon, client, tmp_path):
+    debian = max(roots(daemon), key=lambda path: path.stat().st_size)
+    theirs, archive = tmp_path / "theirs", tmp_path / "debian.tar"
+    tool("fsck.erofs", f"--extract={theirs}", "--preserve", debian)
+    tool("tar", "-cf", archive, "--format=pax", "-C", theirs, ".")
+    daemon.cli("image", "import", archive, "whole")
+    ours = extract(daemon, "whole", tmp_path / "ours")
+    surveys = [set(tool(BUILD / "test-survey", root).splitlines()) for root in (ours, theirs)]
+    assert surveys[0] == surveys[1]
+    assert len(surveys[0]) > 5000
+    assert root_of(daemon, "whole").stat().st_size < debian.stat().st_size * 1.1
