@@ -117,7 +117,7 @@ int cli_run(struct cli *cli)
     auto_create_params struct hutch_sandbox_create_params create = {.ephemeral = true};
     auto_value const struct hutch_sandbox *sandbox = NULL;
     auto_value const struct hutch_image_config *own = NULL;
-    auto_with(exec_fini) struct exec exec = {0};
+    auto_with(exec_fini) struct exec exec = {.follow.ephemeral = true};
     const struct flag flags[] = {CREATE_FLAGS(&create), EXEC_FLAGS(&exec), {0}};
     int status, cleanup;
 

@@ -106,10 +106,11 @@ static void say_how_to_go_on(const struct follow *follow)
 {
     const struct relay *relay = &follow->relay;
 
-    cli_say("to go on from here: hutch attach%s --stdout-offset %" PRIu64
+    cli_say("%s go on from here: hutch attach%s --stdout-offset %" PRIu64
             " --stderr-offset %" PRIu64 " %s %s",
-            follow->interactive ? " -i" : "", relay->sinks[SINK_STDOUT].offset,
-            relay->sinks[SINK_STDERR].offset, relay->sandbox, relay->process);
+            relay->detached ? "to" : "after a suspend, to", follow->interactive ? " -i" : "",
+            relay->sinks[SINK_STDOUT].offset, relay->sinks[SINK_STDERR].offset, relay->sandbox,
+            relay->process);
 }
 
 /* `timeout_ms` is 0 unless we know it. */
@@ -124,7 +125,9 @@ static int see_through(struct follow *follow, uint32_t call, const char *program
     status = relay_run(relay, call);
     outcome = take_ptr(follow->outcome);
     if (status || !outcome) {
-        if (relay->detached || (relay->failed && relay->err.code == HUTCH_ERR_SUSPENDED))
+        bool suspended = relay->failed && relay->err.code == HUTCH_ERR_SUSPENDED;
+
+        if (relay->detached || (suspended && !follow->ephemeral))
             say_how_to_go_on(follow);
         return status;
     }

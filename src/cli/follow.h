@@ -18,6 +18,7 @@
 struct follow {
     struct relay relay;
     bool interactive, service;
+    bool ephemeral; /* the sandbox ends with us, so there is no coming back */
     uint32_t reconnect_ms;
 
     const struct hutch_outcome *outcome;

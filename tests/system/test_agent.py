@@ -72,8 +72,10 @@ def test_a_freeze_stops_processes_and_their_timeouts(box):
     written = os.urandom(16).hex()
     box.sh(f"echo {written} >/tmp/dirty")
     box.call("process.start", argv=["sh", "-c", "while :; do :; done"], process="spin")
-    box.call("process.start", argv=["cat"], keep_stdin=True, timeout_ms=3000, process="timed")
+    began = time.monotonic()
+    box.call("process.start", argv=["cat"], keep_stdin=True, timeout_ms=2000, process="timed")
     assert agent.call("guest.freeze", sync=True) == agent.call("guest.freeze") == {"frozen": True}
+    spent = time.monotonic() - began
     assert holds(box.disk, written.encode())
 
     def uptime():
@@ -82,15 +84,18 @@ def test_a_freeze_stops_processes_and_their_timeouts(box):
     before, frozen_at = agent.call("guest.activity"), uptime()
     assert box.refused("process.run", argv=["true"]).code == "busy"
     agent.call("guest.warm")
-    wait_until(lambda: uptime() > frozen_at + 3, "the timeout to have passed")
+    wait_until(lambda: uptime() > frozen_at + 2, "the timeout to have passed")
     assert agent.call("guest.activity") == before
 
+    began = time.monotonic()
     agent.call("guest.thaw", time_ns=NEXT_YEAR_NS)
     box.call("process.signal", process="spin", signal=9)
     request = box.send("process.attach", process="timed", stdin_stream=2)
     agent.notify("stream.end", stream=2)
     outcome = agent.wait(request)
-    assert outcome["ending"] == "exited" or outcome["duration_us"] >= 3e6  # on a slow host
+    spent += time.monotonic() - began
+    assert outcome["duration_us"] <= spent * 1e6
+    assert outcome["ending"] == "exited" or spent >= 2  # as it may be on a slow host
     assert int(box.sh("date +%s")) >= NEXT_YEAR_NS // 10**9
 
 

@@ -286,3 +286,14 @@ def test_exec_outlasts_the_daemon_and_loses_or_repeats_no_byte(new_daemon, start
     assert box.call("process.wait", process="owned")["signal"] == 9
     assert b"process left" in hasty.stderr.read()
     assert listed(box)["left"]["running"]
+
+
+def test_after_a_suspend_exec_says_how_to_go_on(daemon, box, start):
+    client = start(daemon, "exec", "-i", box.id, "sh", "-c", "echo one; cat; exit 6")
+    assert client.stdout.readline() == b"one\n"
+    box.call("sandbox.suspend")
+    assert client.wait(PATIENCE) == 125
+    why, how = client.stderr.read().decode().splitlines()
+    assert "suspended" in why
+    rest = daemon.cli(*how.partition("here: hutch ")[2].split(), input=b"two", check=False)
+    assert (rest.returncode, rest.stdout) == (6, b"two")

@@ -3,6 +3,8 @@
 import json
 import subprocess
 
+import pytest
+
 from harness.guest import GATEWAY
 
 OWN_FILE = "/etc/hutch/ca.pem"
@@ -92,3 +94,16 @@ def test_an_image_of_another_layout_keeps_its_own_roots(new_daemon):
         assert read(box, path) == authority
     found = variables(box)
     assert (found["REQUESTS_CA_BUNDLE"], found["AWS_CA_BUNDLE"]) == (RED_HAT_BUNDLE, "image")
+
+
+@pytest.mark.thorough
+def test_booting_a_used_disk_keeps_the_users_files(box):
+    box.sh("echo '203.0.113.5 db' >>/etc/hosts; echo 'search example.com' >>/etc/resolv.conf")
+    box.sh(f"chmod 700 /tmp; echo own >>{DEBIAN_BUNDLE}")
+    survey = "cat /etc/hosts /etc/hostname /etc/resolv.conf /etc/ssl/certs/*; stat -c %a /tmp"
+    before, boot = box.sh(survey), read(box, "/proc/sys/kernel/random/boot_id")
+    box.call("sandbox.suspend")
+    box.call("sandbox.resume", cold=True)
+    assert read(box, "/proc/sys/kernel/random/boot_id") != boot
+    assert box.sh(survey) == before
+    assert variables(box)["SSL_CERT_FILE"] == DEBIAN_BUNDLE
