@@ -5,6 +5,7 @@ libbase_a_SOURCES = \
 	src/base/buf.c src/base/buf.h \
 	src/base/clock.h \
 	src/base/error.c src/base/error.h \
+	src/base/faults.c src/base/faults.h \
 	src/base/fs.c src/base/fs.h \
 	src/base/guest.h \
 	src/base/list.h \

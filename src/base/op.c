@@ -1,9 +1,12 @@
 #include "base/op.h"
 
 #include "base/clock.h"
+#include "base/faults.h"
 #include "base/log.h"
 
 #include <assert.h>
+
+#define STALL_POLL_S 0.001
 
 /* `at` counts the steps that have begun and are not yet undone. */
 static const struct step *current(const struct op *op)
@@ -16,6 +19,14 @@ static void advance_soon(struct op *op)
     op->state = OP_BETWEEN;
     ev_timer_stop(op->engine->loop, &op->timer);
     ev_feed_event(op->engine->loop, &op->timer, EV_CUSTOM);
+}
+
+static void stall(struct op *op)
+{
+    op->state = OP_STALLED;
+    ev_timer_stop(op->engine->loop, &op->timer);
+    ev_timer_set(&op->timer, STALL_POLL_S, 0);
+    ev_timer_start(op->engine->loop, &op->timer);
 }
 
 static void fail(struct op *op, const struct error *err)
@@ -89,7 +100,11 @@ static void on_timer(struct ev_loop *loop, ev_timer *watcher, int events)
     struct op *op = container_of(watcher, struct op, timer);
     struct error err;
 
-    if (op->state == OP_BETWEEN) {
+    if (op->state == OP_STALLED && faults_are_stalling()) {
+        stall(op);
+        return;
+    }
+    if (op->state == OP_BETWEEN || op->state == OP_STALLED) {
         advance(op);
         return;
     }
@@ -127,7 +142,11 @@ void op_undo(struct op *op, struct plan plan, op_done_fn *done)
 
 void op_done(struct op *op, const struct error *err)
 {
+    static const struct error injected = {HUTCH_ERR_INTERNAL, 0, "a fault was injected"};
+    enum fault fault = faults_strike(current(op)->name, !op->undoing && !op->committed);
+
     assert(op->state == OP_RUNNING || op->state == OP_WORKING);
+    err = fault == FAULT_FAIL ? &injected : err;
     log_debug(op->undoing ? "step undone" : "step done", "of", op->subject, "step",
               current(op)->name, "us", log_number(clock_steady_us() - op->step_began_us));
     if (err && op->undoing)
@@ -135,7 +154,7 @@ void op_done(struct op *op, const struct error *err)
                  err->message);
     else if (err)
         fail(op, err);
-    advance_soon(op);
+    (fault == FAULT_STALL ? stall : advance_soon)(op);
 }
 
 void op_cancel(struct op *op, const struct error *why)

@@ -64,7 +64,7 @@ struct op {
     struct plan plan;
     op_done_fn *done;
     size_t at;
-    enum { OP_IDLE, OP_BETWEEN, OP_RUNNING, OP_WORKING } state;
+    enum { OP_IDLE, OP_BETWEEN, OP_STALLED, OP_RUNNING, OP_WORKING } state;
     bool undoing, failed, committed;
     uint64_t step_began_us;
     struct error err;

@@ -1,4 +1,5 @@
 /* hutchd: takes the state folder, serves until it is told to stop, and lets go. */
+#include "base/faults.h"
 #include "base/fs.h"
 #include "daemon/flags.h"
 #include "daemon/server.h"
@@ -60,9 +61,12 @@ static void on_signal(struct ev_loop *loop, ev_signal *watcher, int events)
 static int serve(struct ev_loop *loop, const struct config *config, const bool *stopping,
                  struct error *err)
 {
+    const char *faults = getenv("HUTCH_FAULTS");
     struct server server;
     struct host *host = NULL;
 
+    if (faults && faults_open(faults, err) < 0)
+        return -1;
     if (server_init(&server, loop, config, err) == 0)
         host = host_open(loop, &config->settings, err);
     if (!host) {

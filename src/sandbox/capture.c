@@ -9,6 +9,7 @@
 #include "base/fs.h"
 #include "rpc/value.h"
 #include "sandbox/lineage.h"
+#include "sandbox/pause.h"
 #include "sandbox/row.h"
 #include "sandbox/sandbox.h"
 #include "sandbox/usage.h"
@@ -95,14 +96,12 @@ static int copy(struct op *op, struct error *err)
 static void proceed(struct op *op)
 {
     struct task *task = task_of(op);
-    struct machine *machine = task->sandbox->machine;
-    bool due = task->scratch.stopped && task->scratch.state == HUTCH_STATE_RUNNING;
 
-    task->scratch.stopped = false;
-    if (due && !machine->why && task->sandbox->info->state != HUTCH_STATE_DESTROYING)
-        machine_proceed(machine, op);
+    if (task->scratch.stopped)
+        pause_restore(op);
     else
         op_done(op, NULL);
+    task->scratch.stopped = false;
 }
 
 static void take_times(struct op *op)

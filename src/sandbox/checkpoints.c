@@ -25,7 +25,7 @@ static void on_taken(struct task *task, const struct error *err)
     struct sandbox *sandbox = task->sandbox;
 
     sandbox_note_problem(task, err);
-    sandbox->uses.changed |= err != NULL;
+    sandbox->uses.changed |= err || !task->snapshot;
     if (!err && task->snapshot) {
         sandbox->checkpoints.taken_ms = task->snapshot->info->created_ms;
         thin_out(sandbox);
@@ -35,9 +35,23 @@ static void on_taken(struct task *task, const struct error *err)
     checkpoints_review(sandbox);
 }
 
-static bool has_machine(const struct task *task)
+/* When the next is to be taken, or 0. */
+static uint64_t next_at_ms(const struct sandbox *sandbox)
 {
-    return sandbox_has_machine(task->sandbox);
+    uint64_t every_ms = UINT64_MAX;
+
+    if (sandbox->info->checkpoints.count == 0 || !sandbox_has_machine(sandbox))
+        return 0;
+    for (size_t i = 0; i < sandbox->info->checkpoints.count; i++)
+        every_ms = MIN(every_ms, sandbox->checkpoints.tiers[i].every_ms);
+    return sandbox->checkpoints.tried_ms + every_ms;
+}
+
+static bool is_due(const struct task *task)
+{
+    uint64_t at_ms = next_at_ms(task->sandbox);
+
+    return at_ms && clock_unix_ms() >= at_ms;
 }
 
 /* A guest that is too busy to answer has surely changed. */
@@ -46,14 +60,14 @@ static void on_surveyed(struct task *task, const struct error *err)
     struct sandbox *sandbox = task->sandbox;
     struct uses *uses = &sandbox->uses;
 
-    if (!has_machine(task) || (!uses->changed && (!err || err->code != HUTCH_ERR_TIMEOUT))) {
+    if (!is_due(task) || (!uses->changed && (!err || err->code != HUTCH_ERR_TIMEOUT))) {
         sandbox->checkpoints.tried_ms = clock_unix_ms();
         checkpoints_review(sandbox);
         return;
     }
     uses->changed = false;
-    *task = (struct task){&task_snapshot, on_taken,    CALLER_DAEMON,
-                          "schedule",     has_machine, .purpose = HUTCH_SNAPSHOT_KIND_CHECKPOINT};
+    *task = (struct task){&task_snapshot, on_taken, CALLER_DAEMON,
+                          "schedule",     is_due,   .purpose = HUTCH_SNAPSHOT_KIND_CHECKPOINT};
     task_submit(task, sandbox);
 }
 
@@ -68,13 +82,9 @@ static void on_timer(struct ev_loop *loop, ev_timer *watcher, int events)
 void checkpoints_review(struct sandbox *sandbox)
 {
     struct checkpoints *checkpoints = &sandbox->checkpoints;
-    uint64_t every_ms = UINT64_MAX;
-    bool due = sandbox->info->checkpoints.count > 0 && sandbox_has_machine(sandbox) &&
-               !task_is_pending(&checkpoints->task);
 
-    for (size_t i = 0; i < sandbox->info->checkpoints.count; i++)
-        every_ms = MIN(every_ms, checkpoints->tiers[i].every_ms);
-    sandbox_arm(sandbox, &checkpoints->timer, due ? checkpoints->tried_ms + every_ms : 0);
+    sandbox_arm(sandbox, &checkpoints->timer,
+                task_is_pending(&checkpoints->task) ? 0 : next_at_ms(sandbox));
 }
 
 void checkpoints_set(struct sandbox *sandbox, const struct hutch_tier *const *tiers, size_t count)

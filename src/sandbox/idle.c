@@ -47,7 +47,7 @@ static uint64_t next_after_ms(const struct sandbox *sandbox)
 static bool has_passed(const struct sandbox *sandbox, uint64_t after_ms)
 {
     return after_ms && !sandbox->uses.keeping_awake &&
-           clock_unix_ms() >= sandbox->row->used_ms + after_ms;
+           sandbox->idle.asked_ms >= sandbox->row->used_ms + after_ms;
 }
 
 static bool is_due(const struct task *task)
@@ -84,6 +84,7 @@ static void on_timer(struct ev_loop *loop, ev_timer *watcher, int events)
 {
     struct sandbox *sandbox = container_of(watcher, struct sandbox, idle.timer);
 
+    sandbox->idle.asked_ms = clock_unix_ms();
     sandbox->idle.task = (struct task){&task_survey, on_surveyed};
     task_submit(&sandbox->idle.task, sandbox);
 }

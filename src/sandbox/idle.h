@@ -7,6 +7,7 @@ struct idle {
     struct hutch_idle policy;
     ev_timer timer;
     struct task task;
+    uint64_t asked_ms; /* what the guest says is known to hold up to then, and no later */
     uint64_t retry_at_ms;
 };
 

@@ -55,9 +55,14 @@ static void on_destroyed(struct op *op, const struct error *err)
     op_done(take_ptr(machine_of(op)->waiter), NULL);
 }
 
+/* A VMM that has only refused to stop or to save its guest can still be told to go on. */
 static bool is_harmless(const struct op *op, const struct error *err)
 {
-    return op->plan.steps == machine_dump_plan.steps && err->code != HUTCH_ERR_TIMEOUT;
+    const struct step *steps = op->plan.steps;
+
+    return err->code != HUTCH_ERR_TIMEOUT &&
+           (steps == machine_pause_plan.steps || steps == machine_halt_plan.steps ||
+            steps == machine_dump_plan.steps);
 }
 
 static void on_op_done(struct op *op, const struct error *err)
@@ -173,15 +178,9 @@ void machine_dump(struct machine *machine, struct op *op)
     begin(machine, machine_dump_plan, op);
 }
 
-void machine_proceed(struct machine *machine, struct op *op)
+void machine_proceed(struct machine *machine, bool paused, struct op *op)
 {
-    begin(machine, machine_proceed_plan, op);
-}
-
-/* The last daemon may have died at any step, so the VMM is told in either case. */
-void machine_align(struct machine *machine, bool paused, struct op *op)
-{
-    machine->paused = true;
+    machine->paused = true; /* so that the VMM is told in any case */
     begin(machine, paused ? machine_rest_plan : machine_proceed_plan, op);
 }
 

@@ -58,13 +58,12 @@ struct machine *machine_new(struct host *host, struct vmm_size size,
 /*
  * Taking over a machine that an earlier daemon left, in steps that block: first its VMM, which may
  * yield the slots' namespace (or -1), and its slot once the host has that open. When the machine
- * has an owner, machine_watch() and machine_align() go on with it, unless `why` says it is lost.
+ * has an owner, machine_watch() and machine_proceed() go on with it, unless `why` says it is lost.
  */
 struct machine *machine_adopt(struct host *host, const struct stored_sandbox_row *row);
 int machine_open_network(struct machine *machine);
 void machine_adopt_slot(struct machine *machine);
 void machine_watch(struct machine *machine);
-void machine_align(struct machine *machine, bool paused, struct op *op);
 
 /* Frees one that has been destroyed. One that is idle is left running, and `why` fails its calls.
  */
@@ -98,12 +97,14 @@ void machine_park(struct machine *machine, bool warm, struct op *op);
 void machine_pause(struct machine *machine, struct op *op);
 void machine_halt(struct machine *machine, struct op *op);
 
-/* After machine_halt(): has the VMM save its state. If it refuses, the machine is none the worse.
- */
+/* After machine_halt(): has the VMM save its state. */
 void machine_dump(struct machine *machine, struct op *op);
 
-/* After either: goes on, and has the guest set its clock and thaw. Calls may follow at once. */
-void machine_proceed(struct machine *machine, struct op *op);
+/*
+ * After any of those three, however far it came and even if it failed, unless `why` is set: leaves
+ * it paused, or goes on and has the guest set its clock and thaw. Calls may follow at once.
+ */
+void machine_proceed(struct machine *machine, bool paused, struct op *op);
 
 /* Makes the operation that is running, if one is, fail; and with it the machine. */
 void machine_abort(struct machine *machine, const struct error *why);

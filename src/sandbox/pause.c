@@ -11,10 +11,20 @@ static void stop(struct op *op)
 
 static void proceed(struct op *op)
 {
-    machine_proceed(sandbox_of(op)->machine, op);
+    machine_proceed(sandbox_of(op)->machine, false, op);
 }
 
-/* A paused machine is as good as its row, so a failure to store that is no reason to wake it. */
+void pause_restore(struct op *op)
+{
+    struct sandbox *sandbox = sandbox_of(op);
+
+    if (sandbox_has_machine(sandbox) && !sandbox->machine->why)
+        machine_proceed(sandbox->machine, sandbox->info->state == HUTCH_STATE_PAUSED, op);
+    else
+        op_done(op, NULL);
+}
+
+/* If the row cannot be stored, the caller is told so, and the sandbox stays paused. */
 static void record_pause(struct op *op)
 {
     struct sandbox *sandbox = sandbox_of(op);
@@ -29,8 +39,8 @@ static void record_pause(struct op *op)
 }
 
 static const struct step pause_steps[] = {
-    {"stop", .run = stop, .commits = true},
-    {"record", .run = record_pause},
+    {"stop", .run = stop, .undo = pause_restore},
+    {"record", .run = record_pause, .commits = true},
 };
 
 static int begin_pause(struct task *task, struct plan *plan, struct error *err)
@@ -72,15 +82,8 @@ static const struct step resume_steps[] = {
 
 const struct plan pause_resume_plan = {resume_steps, ARRAY_SIZE(resume_steps)};
 
-static void align(struct op *op)
-{
-    struct sandbox *sandbox = sandbox_of(op);
-
-    machine_align(sandbox->machine, task_of(op)->scratch.state == HUTCH_STATE_PAUSED, op);
-}
-
 static const struct step adopt_steps[] = {
-    {"align", .run = align},
+    {"align", .run = pause_restore},
 };
 
 static int begin_adopt(struct task *task, struct plan *plan, struct error *err)

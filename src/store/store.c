@@ -1,5 +1,6 @@
 #include "store/store.h"
 
+#include "base/faults.h"
 #include "base/log.h"
 #include "base/mem.h"
 #include "base/workers.h"
@@ -82,6 +83,8 @@ static int commit(struct job *job, struct error *err)
                                                         : "PRAGMA synchronous = NORMAL; BEGIN",
                              err);
 
+    if (faults_strike("commit", true) == FAULT_FAIL)
+        result = error_set(err, HUTCH_ERR_INTERNAL, "a fault was injected");
     list_each (change, &store->committing->changes, struct change, node) {
         result = result ?: apply(store, change, err);
         free(change->key);

@@ -16,6 +16,7 @@ unit_tests_SOURCES = \
 	tests/unit/test_grant.c tests/unit/test_inject.c tests/unit/test_mask.c \
 	tests/unit/test_peer.c tests/unit/test_sock.c tests/unit/test_spawn.c \
 	tests/unit/test_stream.c tests/unit/test_text.c tests/unit/test_units.c \
+	tests/unit/test_retention.c src/sandbox/retention.c \
 	tests/unit/test_snapshot.c tests/unit/test_vmm_save.c \
 	tests/unit/test_vectors.c tests/unit/test_vmm.c tests/unit/test_workers.c
 unit_tests_CPPFLAGS = $(AM_CPPFLAGS) -DVECTORS_PATH='"$(abs_srcdir)/proto-spec/vectors.json"' \

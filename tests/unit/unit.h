@@ -24,7 +24,7 @@
     X(filter) X(slot) X(channel) X(answer) X(authority) \
     X(conn) X(dns) X(route) X(gate_filter) \
     X(grant) X(inject) X(mask) \
-    X(snapshot) X(vmm) X(vmm_save) X(firecracker) X(firecracker_host)
+    X(retention) X(snapshot) X(vmm) X(vmm_save) X(firecracker) X(firecracker_host)
 #endif
 /* clang-format on */
 
