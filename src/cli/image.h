@@ -10,5 +10,4 @@ int cli_image_pull(struct cli *cli);
 void cli_image_report(const struct hutch_image *image, bool json);
 
 /* Finds an image's ENTRYPOINT and CMD, as one list in a config. Returns 0, or a status. */
-int cli_image_command(struct cli *cli, const char *image,
-                      const struct hutch_image_config **command);
+int cli_image_command(struct cli *cli, const char *name, const struct hutch_image_config **command);

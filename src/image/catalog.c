@@ -134,8 +134,10 @@ struct image *catalog_add(const char *state_dir, const char *tenant, const struc
         return NULL;
     }
     /* What is slow comes before the turn. */
-    if (digest_file(path, digest, err) < 0 || publish_flush(path, err) < 0 ||
-        (turn = take_turn(state_dir, err)) < 0)
+    if (digest_file(path, digest, err) < 0 || publish_flush(path, err) < 0)
+        return NULL;
+    turn = take_turn(state_dir, err);
+    if (turn < 0)
         return NULL;
     if (publish_link(path, fs_path(RECORD_ROOT, state_dir, digest), err) == 0)
         image = point(state_dir, tenant, *info, digest, err);

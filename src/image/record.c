@@ -79,7 +79,7 @@ static bool parse_env(json_t *object, struct hutch_pairs *env)
     env->items = items;
     json_object_foreach(object, key, value)
     {
-        if (env->count == count || !json_is_string(value))
+        if (!items || !json_is_string(value))
             return false;
         items[env->count++] = (struct hutch_pair){key, json_string_value(value)};
     }
@@ -108,7 +108,8 @@ static bool parse(json_t *description, const char *state_dir, struct hutch_image
 
     memcpy(image->digest, root_digest, DIGEST_SIZE);
     image->path = mem_printf(RECORD_ROOT, state_dir, root_digest);
-    info.id = id = identify(root_digest, &config);
+    id = identify(root_digest, &config);
+    info.id = id;
     info.size = stat(image->path, &root) == 0 ? (uint64_t)root.st_size : 0;
     info.config = &config;
     rpc_encode(&encoded, &rpc_type_image, &info);

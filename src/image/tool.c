@@ -79,7 +79,7 @@ static bool relay(int fd, const char *name)
         more = buf_read(&pending, fd, 16 * KiB) > 0;
         if (!more)
             buf_append(&pending, "\n", 1);
-        for (uint8_t *end; (end = memchr(pending.data, '\n', pending.size));) {
+        for (uint8_t *end; pending.size && (end = memchr(pending.data, '\n', pending.size));) {
             const char *line = (char *)pending.data;
 
             *end = '\0';

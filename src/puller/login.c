@@ -30,9 +30,10 @@ static char *encode_basic(const char *user, const char *password)
     return (char *)encoded;
 }
 
-/* A key is a host, or a URL on it. */
+/* A key is a host, or a URL on it. Without either, it would be the host. */
 static const char *key_for(json_t *table, const char *host)
 {
+    size_t size = strlen(host);
     const char *key;
     json_t *value;
 
@@ -42,10 +43,10 @@ static const char *key_for(json_t *table, const char *host)
     {
         const char *scheme_end = strstr(key, "://"), *rest = scheme_end ? scheme_end + 3 : key;
 
-        if (text_starts(rest, host) && strcspn(rest, "/") == strlen(host))
+        if (strcspn(rest, "/") == size && strncmp(rest, host, size) == 0)
             return key;
     }
-    return NULL;
+    return host;
 }
 
 /* A helper fails when it has nothing for the server, which may well not need anything. */
@@ -82,7 +83,7 @@ static int ask_helper(const char *helper, const char *server, struct login *logi
 static int read_entry(json_t *config, const char *host, struct login *login, struct error *err)
 {
     json_t *auths = json_object_get(config, "auths");
-    const char *key = key_for(auths, host) ?: host;
+    const char *key = key_for(auths, host);
     const char *helper =
         text_at(json_object_get(config, "credHelpers"), host) ?: text_at(config, "credsStore");
     json_t *entry = json_object_get(auths, key);

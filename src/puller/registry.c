@@ -128,8 +128,8 @@ static int fetch_token(struct registry *registry, const char *challenge, struct 
         transfer.url = realm;
         transfer.form = buf_text(&form);
     } else {
-        transfer.url = url =
-            mem_printf("%s%c%s", realm, strchr(realm, '?') ? '&' : '?', buf_text(&form));
+        url = mem_printf("%s%c%s", realm, strchr(realm, '?') ? '&' : '?', buf_text(&form));
+        transfer.url = url;
         if (login->basic && authorize(registry, "Basic", login->basic, err) < 0)
             return -1;
         transfer.authorization = login->basic ? registry->authorization : NULL;
