@@ -14,6 +14,7 @@ from harness.images import (
     layout_of,
     root_of,
     send,
+    stock_root,
     symlink,
     tar,
     tool,
@@ -93,7 +94,7 @@ def survey(output):
 
 @pytest.fixture
 def layout(tmp_path):
-    (stock,) = (p for p in (PREPARED / "images/sha256").iterdir() if p.stat().st_size < 1 << 24)
+    stock = stock_root(PREPARED, "busybox")
     tool("fsck.erofs", f"--extract={tmp_path / 'stock'}", stock)
     return layout_of(
         base_layer((tmp_path / "stock/bin/busybox").read_bytes()),

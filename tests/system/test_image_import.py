@@ -26,6 +26,7 @@ from harness.images import (
     root_of,
     roots,
     send,
+    stock_root,
     symlink,
     tar,
     tool,
@@ -360,7 +361,7 @@ def test_limits_and_a_stop_in_the_middle(new_daemon, tmp_path):
 def test_a_full_disk_is_named_and_left_as_it_was(new_daemon, reserve):
     daemon = new_daemon()
     images = daemon.state / "images"
-    (busybox,) = (path for path in roots(daemon) if path.stat().st_size < 1 << 24)
+    busybox = stock_root(daemon.state, "busybox")
     script = f"""exec 3<{busybox}; mount -t tmpfs -o size=10M small {images}/sha256
         cat <&3 >{busybox}; exec "$@" 3<&-"""
     wrapper = ["unshare", "--mount", "sh", "-ec", script, "-"]
@@ -377,7 +378,7 @@ def test_a_full_disk_is_named_and_left_as_it_was(new_daemon, reserve):
 
 @pytest.mark.thorough
 def test_a_whole_distribution_comes_through(daemon, client, tmp_path):
-    debian = max(roots(daemon), key=lambda path: path.stat().st_size)
+    debian = stock_root(daemon.state, "debian")
     theirs, archive = tmp_path / "theirs", tmp_path / "debian.tar"
     tool("fsck.erofs", f"--extract={theirs}", "--preserve", debian)
     tool("tar", "-cf", archive, "--format=pax", "-C", theirs, ".")

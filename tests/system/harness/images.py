@@ -124,6 +124,11 @@ def roots(daemon):
     return set((daemon.state / "images/sha256").iterdir())
 
 
+def stock_root(state, name):
+    record = json.loads((state / f"images/names/{name}.json").read_text())
+    return state / f"images/sha256/{record['digest']}.erofs"
+
+
 def root_of(daemon, name):
     records = (daemon.state / "images/tenants/default").iterdir()
     (record,) = (r for r in (json.loads(p.read_text()) for p in records) if r["name"] == name)
