@@ -6,6 +6,7 @@ dist_doc_DATA = \
 	docs/inspection.md \
 	docs/processes.md \
 	docs/guest.md docs/install.md docs/libhutch.md docs/performance.md docs/sandboxes.md \
+	docs/sleep.md docs/snapshots.md \
 	docs/security.md
 
 # The reference is committed so that it can be read without a build, and checked so that it is true.
