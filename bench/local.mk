@@ -10,6 +10,12 @@ bench: all bench-ping
 bench-egress: all bench-verdict
 	$(PYTHON) -B $(srcdir)/bench/egress.py . '$(HUTCH_STATE_DIR)' $(BENCH_ARGS)
 
+bench-streams: all
+	$(PYTHON) -B $(srcdir)/bench/streams.py . '$(HUTCH_STATE_DIR)' $(BENCH_ARGS)
+
+.PHONY: bench-streams
+EXTRA_DIST += bench/streams.py
+
 .PHONY: bench bench-egress
 
 EXTRA_DIST += bench/compare.py bench/egress.py bench/haproxy.py bench/peers.py bench/rpc.py \

@@ -3,6 +3,7 @@ dist_doc_DATA = \
 	docs/events.md docs/secrets.md docs/network.md \
 	docs/api.md docs/architecture.md docs/cli.md docs/configuration.md docs/development.md \
 	docs/images.md \
+	docs/files.md \
 	docs/inspection.md \
 	docs/processes.md \
 	docs/guest.md docs/install.md docs/libhutch.md docs/performance.md docs/sandboxes.md \

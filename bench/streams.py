@@ -1,0 +1,217 @@
+#!/usr/bin/python3
+"""
+Measures streams against the raw link, and a command's round trip beside them, turn and turn about.
+Exits with 1 if a bar is missed. `make bench-streams` runs it. It needs root, and an idle host.
+"""
+
+import argparse
+import re
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from compare import alternate, serving, wait_until
+from peers import BareQemu
+from rpc import TIMEOUT_S, Connection, Link
+
+MIB = 1 << 20
+SOURCE, SINK = "/dev/shm/source", "/dev/shm/sink"
+PORT = "/dev/vport*p2"
+THROUGHPUT_LEAST, ROUND_TRIP_MOST, GROWTH_MOST_MIB = 0.7, 3.0, 8
+
+
+@dataclass
+class Row:
+    measure: str
+    ours: str
+    against: str
+    figure: float
+    bar: str
+    met: bool
+
+
+def shell(peer: Connection, sandbox: str, script: str) -> str:
+    outcome = peer.call("process.run", sandbox=sandbox, argv=["sh", "-c", script])
+    if outcome["exit_code"] != 0:
+        sys.exit(f"{script} failed: {outcome}")
+    return str(outcome["stdout"].decode())
+
+
+class RawLink:
+    """The same machine with a second serial port, which dd uses with no agent, frame or daemon."""
+
+    def __init__(self, bare: BareQemu, boot: list[str], size: int, stack: ExitStack) -> None:
+        self.size = size
+        subprocess.run(["cp", bare.template / "disk", bare.folder], check=True)
+        command = bare.command[: bare.command.index("-incoming")] + boot
+        command += ["-chardev", "socket,id=raw,path=raw.sock,server=on,wait=off"]
+        command += ["-device", "virtserialport,chardev=raw"]
+        for old, new in [
+            (r"id=link,fd=\d+", "id=link,path=link.sock"),
+            (r"id=wire,fd=\d+", f"id=wire,fd={bare.tap}"),
+            ("max_ports=2", "max_ports=3"),
+        ]:
+            command = [re.sub(old, new, word) for word in command]
+        qemu = stack.enter_context(subprocess.Popen(command, cwd=bare.folder, pass_fds=[bare.tap]))
+        stack.callback(qemu.kill)
+        self.socket = stack.enter_context(socket.socket(socket.AF_UNIX))
+        self.socket.settimeout(TIMEOUT_S)
+        wait_until(lambda: self.socket.connect_ex(str(bare.folder / "raw.sock")) == 0, "QEMU")
+        self.link = Link(bare.folder / "link.sock")
+        self.link.call("guest.setup", hostname="bare", time_ns=time.time_ns(), entropy=bytes(64))
+        self.guest = stack.enter_context(ThreadPoolExecutor(1))
+        shell(self.link, "bare", f"head -c {size} /dev/zero >{SOURCE}")
+
+    def outward(self) -> float:
+        block, left = bytearray(MIB), self.size
+        start = time.perf_counter()
+        dd = self.guest.submit(shell, self.link, "bare", f"dd if={SOURCE} of=$(echo {PORT}) bs=64k")
+        while left > 0:
+            left -= self.socket.recv_into(block)
+        dd.result()
+        return time.perf_counter() - start
+
+    def inward(self) -> float:
+        data = bytes(self.size)
+        count = f"bs=64k count={self.size >> 16} iflag=fullblock"
+        start = time.perf_counter()
+        dd = self.guest.submit(shell, self.link, "bare", f"dd if=$(echo {PORT}) of={SINK} {count}")
+        self.socket.sendall(data)
+        dd.result()
+        return time.perf_counter() - start
+
+
+class Streams:
+    def __init__(self, build: Path, scratch: Path, size: int) -> None:
+        self.state = scratch / "state"
+        self.cli = [str(build / "hutch"), "--socket", str(self.state / "hutch.sock")]
+        self.hutch = Connection(self.state / "hutch.sock")
+        self.sandbox = box = self.hutch.call("sandbox.create")["id"]
+        shell(self.hutch, box, f"head -c {size} /dev/zero >{SOURCE}")
+        (scratch / "source").write_bytes(bytes(size))
+        self.transfers = {
+            "file out": ["cp", f"{box}:{SOURCE}", "-"],
+            "output": ["exec", box, "--", "dd", f"if={SOURCE}", "bs=64k", "status=none"],
+            "file in": ["cp", str(scratch / "source"), f"{box}:{SINK}"],
+        }
+
+    def start(self, transfer: str) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(self.cli + self.transfers[transfer], stdout=subprocess.DEVNULL)
+
+    def duration(self, transfer: str) -> float:
+        start = time.perf_counter()
+        if self.start(transfer).wait() != 0:
+            sys.exit(f"{transfer} failed")
+        return time.perf_counter() - start
+
+    def round_trip(self) -> float:
+        start = time.perf_counter()
+        self.hutch.run_true(self.sandbox)
+        return time.perf_counter() - start
+
+    def round_trip_idle(self) -> float:
+        return statistics.median(self.round_trip() for _ in range(20))
+
+    def round_trip_beside(self, transfer: str) -> float:
+        samples = []
+        with self.start(transfer) as bulk:
+            while bulk.poll() is None:
+                samples.append(self.round_trip())
+        if bulk.returncode != 0:
+            sys.exit(f"{transfer} failed")
+        # The first and the last may have had the link to themselves.
+        return statistics.median(samples[len(samples) // 5 : -1] or samples)
+
+    def agent_peak_mib(self) -> float:
+        return int(shell(self.hutch, self.sandbox, "grep VmHWM /proc/1/status").split()[1]) / 1024
+
+    def raw_link(self, size: int, stack: ExitStack) -> RawLink:
+        (machine,) = self.state.glob("machines/*")
+        (template,) = self.state.glob("templates/*")
+        (initramfs,) = self.state.glob("boot/*/initr*")
+        vmm_pid = int((machine / "cgroups/0/cgroup.procs").read_text().split()[0])
+        bare = BareQemu(self.state.parent / "bare", vmm_pid, template, machine / "root/image")
+        # QEMU adds the devices by itself.
+        line = re.sub(r"virtio_mmio\S+", "", shell(self.hutch, self.sandbox, "cat /proc/cmdline"))
+        kernel = ["-kernel", str(self.state / "kernel/vmlinux"), "-initrd", str(initramfs)]
+        return RawLink(bare, [*kernel, "-append", line.strip()], size, stack)
+
+
+def compare(streams: Streams, raw: RawLink, rounds: int) -> Iterator[Row]:
+    before_mib = streams.agent_peak_mib()
+    for name in streams.transfers:
+        floor = raw.inward if name == "file in" else raw.outward
+        ours_s, raw_s = alternate(rounds, partial(streams.duration, name), floor)
+        rates = [f"{raw.size / MIB / seconds:.0f} MiB/s" for seconds in (ours_s, raw_s)]
+        ratio = raw_s / ours_s
+        bar = f"at least {THROUGHPUT_LEAST:g}"
+        yield Row(name, rates[0], f"raw link, {rates[1]}", ratio, bar, ratio >= THROUGHPUT_LEAST)
+
+        beside = partial(streams.round_trip_beside, name)
+        busy_s, idle_s = alternate(rounds, beside, streams.round_trip_idle)
+        times = [f"{seconds * 1e3:.1f} ms" for seconds in (busy_s, idle_s)]
+        ratio = busy_s / idle_s
+        measure, bar = f"`true` beside {name}", f"under {ROUND_TRIP_MOST:g}"
+        yield Row(measure, times[0], f"idle, {times[1]}", ratio, bar, ratio < ROUND_TRIP_MOST)
+
+    after_mib = streams.agent_peak_mib()
+    growth = after_mib - before_mib
+    yield Row(
+        "the agent's peak memory",
+        f"{after_mib:.1f} MiB",
+        f"before, {before_mib:.1f} MiB",
+        growth,
+        f"under {GROWTH_MOST_MIB} MiB more",
+        growth < GROWTH_MOST_MIB,
+    )
+
+
+def measure(build: Path, prepared: Path, scratch: Path, size: int, rounds: int) -> list[Row]:
+    state = scratch / "state"
+    state.mkdir(mode=0o700)
+    subprocess.run(["cp", "-a", prepared / "kernel", prepared / "images", state], check=True)
+    settings = {
+        "daemon.on_exit": "destroy",
+        "daemon.log_level": "error",
+        "vmm.backend": "qemu",
+        "sandbox.image": "busybox",
+        "pool.size": "0",
+    }
+    flags = [f"--set={key}={value}" for key, value in settings.items()]
+    daemon = [str(build / "hutchd"), "--config=/dev/null", f"--state-dir={state}", *flags]
+    with serving(state / "hutch.sock", *daemon), ExitStack() as stack:
+        streams = Streams(build, scratch, size)
+        return list(compare(streams, streams.raw_link(size, stack), rounds))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path, help="the build folder")
+    parser.add_argument("state", type=Path, help="a state folder that `hutch setup` has filled")
+    parser.add_argument("--rounds", type=int, default=9, help="of each measure (default: 9)")
+    parser.add_argument("--mib", type=int, default=64, help="of each transfer (default: 64)")
+    args = parser.parse_args()
+
+    with tempfile.TemporaryDirectory(prefix="hutch-bench-", dir="/var/tmp") as scratch:
+        rows = measure(args.build.resolve(), args.state, Path(scratch), args.mib * MIB, args.rounds)
+
+    print("| median | hutch | against | | bar | |\n|---|---|---|---|---|---|")
+    for row in rows:
+        print(
+            f"| {row.measure} | {row.ours} | {row.against} | {row.figure:.2f} | {row.bar} "
+            f"| {'met' if row.met else 'MISSED'} |"
+        )
+    return int(not all(row.met for row in rows))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
