@@ -5,6 +5,7 @@ Exits with 1 if a bar is missed. `make bench-streams` runs it. It needs root, an
 """
 
 import argparse
+import ctypes
 import re
 import socket
 import statistics
@@ -12,14 +13,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from compare import alternate, serving, wait_until
+from compare import alternate, serving, show, wait_until
 from peers import BareQemu
 from rpc import TIMEOUT_S, Connection, Link
 
@@ -34,7 +35,7 @@ class Row:
     measure: str
     ours: str
     against: str
-    figure: float
+    figure: str
     bar: str
     met: bool
 
@@ -44,6 +45,20 @@ def shell(peer: Connection, sandbox: str, script: str) -> str:
     if outcome["exit_code"] != 0:
         sys.exit(f"{script} failed: {outcome}")
     return str(outcome["stdout"].decode())
+
+
+def cpu_s(pid: int) -> float:
+    clock = ctypes.c_int()
+    ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock))
+    return time.clock_gettime(clock.value)
+
+
+def costed(pid: int, costs_s: list[float], contestant: Callable[[], float]) -> float:
+    """Also notes how much CPU time a VMM spends on it, which a busy host changes less."""
+    before_s = cpu_s(pid)
+    elapsed_s = contestant()
+    costs_s.append(cpu_s(pid) - before_s)
+    return elapsed_s
 
 
 class RawLink:
@@ -63,6 +78,7 @@ class RawLink:
             command = [re.sub(old, new, word) for word in command]
         qemu = stack.enter_context(subprocess.Popen(command, cwd=bare.folder, pass_fds=[bare.tap]))
         stack.callback(qemu.kill)
+        self.vmm_pid = qemu.pid
         self.socket = stack.enter_context(socket.socket(socket.AF_UNIX))
         self.socket.settimeout(TIMEOUT_S)
         wait_until(lambda: self.socket.connect_ex(str(bare.folder / "raw.sock")) == 0, "QEMU")
@@ -71,10 +87,10 @@ class RawLink:
         self.guest = stack.enter_context(ThreadPoolExecutor(1))
         shell(self.link, "bare", f"head -c {size} /dev/zero >{SOURCE}")
 
-    def outward(self) -> float:
+    def outward(self, feed: str = f"<{SOURCE}") -> float:
         block, left = bytearray(MIB), self.size
         start = time.perf_counter()
-        dd = self.guest.submit(shell, self.link, "bare", f"dd if={SOURCE} of=$(echo {PORT}) bs=64k")
+        dd = self.guest.submit(shell, self.link, "bare", f"{feed} dd of=$(echo {PORT}) bs=64k")
         while left > 0:
             left -= self.socket.recv_into(block)
         dd.result()
@@ -97,11 +113,13 @@ class Streams:
         self.hutch = Connection(self.state / "hutch.sock")
         self.sandbox = box = self.hutch.call("sandbox.create")["id"]
         shell(self.hutch, box, f"head -c {size} /dev/zero >{SOURCE}")
+        (self.machine,) = self.state.glob("machines/*")
+        self.vmm_pid = int((self.machine / "cgroups/0/cgroup.procs").read_text().split()[0])
         (scratch / "source").write_bytes(bytes(size))
         self.transfers = {
             "file out": ["cp", f"{box}:{SOURCE}", "-"],
-            "output": ["exec", box, "--", "dd", f"if={SOURCE}", "bs=64k", "status=none"],
             "file in": ["cp", str(scratch / "source"), f"{box}:{SINK}"],
+            "output": ["exec", box, "--", "dd", f"if={SOURCE}", "bs=64k", "status=none"],
         }
 
     def start(self, transfer: str) -> subprocess.Popen[bytes]:
@@ -135,44 +153,57 @@ class Streams:
         return int(shell(self.hutch, self.sandbox, "grep VmHWM /proc/1/status").split()[1]) / 1024
 
     def raw_link(self, size: int, stack: ExitStack) -> RawLink:
-        (machine,) = self.state.glob("machines/*")
         (template,) = self.state.glob("templates/*")
         (initramfs,) = self.state.glob("boot/*/initr*")
-        vmm_pid = int((machine / "cgroups/0/cgroup.procs").read_text().split()[0])
-        bare = BareQemu(self.state.parent / "bare", vmm_pid, template, machine / "root/image")
+        image = self.machine / "root/image"
+        bare = BareQemu(self.state.parent / "bare", self.vmm_pid, template, image)
         # QEMU adds the devices by itself.
         line = re.sub(r"virtio_mmio\S+", "", shell(self.hutch, self.sandbox, "cat /proc/cmdline"))
         kernel = ["-kernel", str(self.state / "kernel/vmlinux"), "-initrd", str(initramfs)]
         return RawLink(bare, [*kernel, "-append", line.strip()], size, stack)
 
 
+def compare_rate(streams: Streams, transfer: str, raw: RawLink, floor: str, rounds: int) -> Row:
+    floors: dict[str, Callable[[], float]] = {
+        "raw link": raw.inward if transfer == "file in" else raw.outward,
+        "pipe and raw link": partial(raw.outward, f"dd if={SOURCE} bs=64k |"),
+    }
+    our_costs_s: list[float] = []
+    raw_costs_s: list[float] = []
+    ours_s, raw_s = alternate(
+        rounds,
+        partial(costed, streams.vmm_pid, our_costs_s, partial(streams.duration, transfer)),
+        partial(costed, raw.vmm_pid, raw_costs_s, floors[floor]),
+    )
+    ours, theirs = (f"{raw.size / MIB / seconds:.0f} MiB/s" for seconds in (ours_s, raw_s))
+    ratio = raw_s / ours_s
+    by_cpu = statistics.median(raw_costs_s[1:]) / statistics.median(our_costs_s[1:])
+    figure, bar = f"{ratio:.2f}; {by_cpu:.2f} by CPU time", f"at least {THROUGHPUT_LEAST:g}"
+    return Row(transfer, ours, f"{floor}, {theirs}", figure, bar, ratio >= THROUGHPUT_LEAST)
+
+
+def compare_round_trip(streams: Streams, transfer: str, rounds: int) -> Row:
+    beside = partial(streams.round_trip_beside, transfer)
+    busy_s, idle_s = alternate(rounds, beside, streams.round_trip_idle)
+    ours, theirs, ratio = show(busy_s), f"idle, {show(idle_s)}", busy_s / idle_s
+    measure, bar = f"`true` beside {transfer}", f"under {ROUND_TRIP_MOST:g}"
+    return Row(measure, ours, theirs, f"{ratio:.2f}", bar, ratio < ROUND_TRIP_MOST)
+
+
 def compare(streams: Streams, raw: RawLink, rounds: int) -> Iterator[Row]:
     before_mib = streams.agent_peak_mib()
-    for name in streams.transfers:
-        floor = raw.inward if name == "file in" else raw.outward
-        ours_s, raw_s = alternate(rounds, partial(streams.duration, name), floor)
-        rates = [f"{raw.size / MIB / seconds:.0f} MiB/s" for seconds in (ours_s, raw_s)]
-        ratio = raw_s / ours_s
-        bar = f"at least {THROUGHPUT_LEAST:g}"
-        yield Row(name, rates[0], f"raw link, {rates[1]}", ratio, bar, ratio >= THROUGHPUT_LEAST)
-
-        beside = partial(streams.round_trip_beside, name)
-        busy_s, idle_s = alternate(rounds, beside, streams.round_trip_idle)
-        times = [f"{seconds * 1e3:.1f} ms" for seconds in (busy_s, idle_s)]
-        ratio = busy_s / idle_s
-        measure, bar = f"`true` beside {name}", f"under {ROUND_TRIP_MOST:g}"
-        yield Row(measure, times[0], f"idle, {times[1]}", ratio, bar, ratio < ROUND_TRIP_MOST)
-
+    for transfer in ("file out", "file in"):
+        yield compare_rate(streams, transfer, raw, "raw link", rounds)
+    # Before any output, of which ended commands keep their journals.
     after_mib = streams.agent_peak_mib()
-    growth = after_mib - before_mib
-    yield Row(
-        "the agent's peak memory",
-        f"{after_mib:.1f} MiB",
-        f"before, {before_mib:.1f} MiB",
-        growth,
-        f"under {GROWTH_MOST_MIB} MiB more",
-        growth < GROWTH_MOST_MIB,
-    )
+    ours, theirs = f"{after_mib:.1f} MiB", f"before, {before_mib:.1f} MiB"
+    growth, bar = after_mib - before_mib, f"under {GROWTH_MOST_MIB} MiB more"
+    yield Row("agent's peak memory", ours, theirs, f"{growth:.1f}", bar, growth < GROWTH_MOST_MIB)
+
+    for floor in ("raw link", "pipe and raw link"):
+        yield compare_rate(streams, "output", raw, floor, rounds)
+    for transfer in streams.transfers:
+        yield compare_round_trip(streams, transfer, rounds)
 
 
 def measure(build: Path, prepared: Path, scratch: Path, size: int, rounds: int) -> list[Row]:
@@ -207,7 +238,7 @@ def main() -> int:
     print("| median | hutch | against | | bar | |\n|---|---|---|---|---|---|")
     for row in rows:
         print(
-            f"| {row.measure} | {row.ours} | {row.against} | {row.figure:.2f} | {row.bar} "
+            f"| {row.measure} | {row.ours} | {row.against} | {row.figure} | {row.bar} "
             f"| {'met' if row.met else 'MISSED'} |"
         )
     return int(not all(row.met for row in rows))

@@ -20,7 +20,8 @@ struct arch {
     const char *qemu;                /* the program */
     const char *qemu_machine;        /* its -machine option */
     const char *qemu_kvm_cpu;        /* the host's, less the means to run VMs of its own */
-    const char *firecracker_cpu;     /* the same, as JSON for its /cpu-config */
+    const char *qemu_emulated_cpu;   /* what is fastest without KVM */
+    const char *firecracker_cpu;     /* the host's likewise, as JSON for its /cpu-config */
     const char *firecracker_machine; /* as the files of Firecracker's releases name it */
     const char *firecracker_url;     /* the release that set-up installs */
     const char *firecracker_sha256;  /* of that archive */
@@ -39,6 +40,8 @@ static const struct arch arch = {
     .qemu = "qemu-system-x86_64",
     .qemu_machine = "microvm,pit=off,pic=off,rtc=off",
     .qemu_kvm_cpu = "host,vmx=off,svm=off",
+    /* Told that it is fast, a guest copies with `rep movsb`, which is emulated a byte at a time. */
+    .qemu_emulated_cpu = "max,erms=off",
     .firecracker_cpu = "{\"cpuid_modifiers\":[" CPUID_NO_VMX "," CPUID_NO_SVM "]}",
     .firecracker_machine = "x86_64",
     .firecracker_url = "https://github.com/firecracker-microvm/firecracker/releases/download/"

@@ -76,7 +76,8 @@ uint32_t relay_download(struct relay *relay, int fd, const char *name)
     assert(relay->sink_count <= RELAY_SINKS_MAX);
     *sink = (struct relay_end){hutch_download_open(relay->cli->hutch, on_data, sink), fd, name};
     sink->write_max = PIPE_BUF;
-    if (fstat(fd, &info) == 0 && (S_ISREG(info.st_mode) || (fcntl(fd, F_GETFL) & O_NONBLOCK)))
+    if (fstat(fd, &info) == 0 && (S_ISREG(info.st_mode) || (S_ISCHR(info.st_mode) && !isatty(fd)) ||
+                                  (fcntl(fd, F_GETFL) & O_NONBLOCK)))
         sink->write_max = SIZE_MAX;
     return sink->stream;
 }

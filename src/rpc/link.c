@@ -8,6 +8,14 @@
 #define READ_SIZE (64 * KiB)
 /* Traffic the other way carries acknowledgements for free. Without any, this much earns one. */
 #define ACKNOWLEDGE_AFTER (64 * KiB)
+/*
+ * Bytes stay in `peer.out` until they are acknowledged, so this bounds the bulk that can be
+ * ahead of a small frame: here, in the socket, in the VMM and in the virtio ring. It must be above
+ * ACKNOWLEDGE_AFTER, or streams would wait for ever.
+ */
+#define IN_FLIGHT_MAX (2 * ACKNOWLEDGE_AFTER)
+/* A serial port gives at most this much to one read, however much is waiting. */
+#define PORT_BUFFER_SIZE (4 * KiB)
 /* Well above what requests and streams may queue, so only a guest that lies can get here. */
 #define UNACKNOWLEDGED_MAX (RPC_BACKLOG_MAX + 2 * RPC_FRAME_MAX)
 #define RETRY_FIRST_S 0.005
@@ -27,6 +35,12 @@ static void flush_soon(struct link *link)
 static void on_output(struct rpc_peer *peer)
 {
     flush_soon(container_of(peer, struct link, peer));
+}
+
+static void init_peer(struct link *link, const struct rpc_service *service)
+{
+    rpc_peer_init(&link->peer, service, on_output);
+    link->peer.bulk_max = IN_FLIGHT_MAX;
 }
 
 static void greet(struct link *link)
@@ -130,7 +144,7 @@ static int acknowledge(struct link *link, uint64_t count, struct error *err)
                          "byte %" PRIu64 " was acknowledged, outside %" PRIu64 " to %" PRIu64,
                          count, link->acknowledged, link->sent);
     buf_consume(&link->peer.out, count - link->acknowledged);
-    link->acknowledged = count;
+    link->acknowledged = link->peer.out_start = count;
     return 0;
 }
 
@@ -152,7 +166,7 @@ static void begin_epoch(struct link *link, uint64_t epoch)
 
     (void)error_set(&why, HUTCH_ERR_UNAVAILABLE, "the link began a new epoch");
     rpc_peer_close(&link->peer, &why);
-    rpc_peer_init(&link->peer, service, on_output);
+    init_peer(link, service);
     link->epoch = epoch;
     link->received = link->acknowledged = link->sent = 0;
 }
@@ -262,6 +276,10 @@ static void on_readable(struct ev_loop *loop, ev_io *watcher, int events)
             hang_up(link);
         return;
     }
+    for (ssize_t last = size; last == PORT_BUFFER_SIZE && size < (ssize_t)sizeof block;) {
+        last = read(link->fd, block + size, sizeof block - (size_t)size);
+        size += MAX(last, 0);
+    }
     buf_append(&link->wire_in, block, (size_t)size);
     if (receive(link, &err) == 0)
         return;
@@ -317,7 +335,7 @@ void link_init(struct link *link, struct ev_loop *loop, const struct link_hooks 
                const struct rpc_service *service)
 {
     *link = (struct link){.loop = loop, .hooks = hooks, .fd = -1};
-    rpc_peer_init(&link->peer, service, on_output);
+    init_peer(link, service);
     ev_init(&link->readable, on_readable);
     ev_init(&link->writable, on_writable);
     ev_init(&link->retry, on_retry);

@@ -57,6 +57,13 @@ struct rpc_peer {
      */
     const struct rpc_service *service;
 
+    /*
+     * A transport may set these, to keep bulk from piling up ahead of other frames. Streams then
+     * fill `out` only to `bulk_max`, but one with nothing in it may always add a piece.
+     */
+    size_t bulk_max;
+    uint64_t out_start; /* how many bytes have left `out` */
+
     bool closed;
     struct frame_scanner scanner;
     uint32_t last_request, last_stream;

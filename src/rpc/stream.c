@@ -7,6 +7,7 @@
 
 /* Credit is the other side's word. This is what holds if it grants plenty and reads nothing. */
 #define BACKLOG_MAX (512 * KiB)
+#define PIECE_SIZE (32 * KiB)
 #define CREDIT_MAX (1ULL << 40)
 #define GRANT_MIN (RPC_STREAM_WINDOW / 4)
 
@@ -25,7 +26,7 @@ int rpc_stream_open(struct rpc_stream *stream, struct rpc_peer *peer, uint32_t i
     stream->peer = peer;
     stream->id = id;
     stream->credit = RPC_STREAM_WINDOW;
-    stream->offset = 0;
+    stream->offset = stream->out_end = 0;
     stream->ended = stream->stalled = false;
     map_put(&peer->streams, map_value(stream->id), stream);
     list_append(&peer->stream_list, &stream->node);
@@ -41,12 +42,28 @@ void rpc_stream_close(struct rpc_stream *stream)
     stream->peer = NULL;
 }
 
+static size_t space_in_peer(const struct rpc_stream *stream)
+{
+    const struct rpc_peer *peer = stream->peer;
+
+    if (peer->out.size >= BACKLOG_MAX)
+        return 0;
+    if (!peer->bulk_max)
+        return RPC_STREAM_WINDOW;
+    if (peer->out.size < peer->bulk_max)
+        return MAX(peer->bulk_max - peer->out.size, PIECE_SIZE);
+    return stream->out_end <= peer->out_start ? PIECE_SIZE : 0;
+}
+
 size_t rpc_stream_room(struct rpc_stream *stream)
 {
+    size_t allowed = MIN(stream->credit, RPC_STREAM_WINDOW), space;
+
     if (!stream->peer || stream->ended)
         return 0;
-    stream->stalled = stream->peer->out.size >= BACKLOG_MAX;
-    return stream->stalled ? 0 : MIN(stream->credit, RPC_STREAM_WINDOW);
+    space = space_in_peer(stream);
+    stream->stalled = space == 0 || space < allowed;
+    return MIN(space, allowed);
 }
 
 void rpc_stream_write(struct rpc_stream *stream, uint64_t offset, const void *data, size_t size)
@@ -59,6 +76,7 @@ void rpc_stream_write(struct rpc_stream *stream, uint64_t offset, const void *da
     stream->credit -= size;
     stream->offset = offset + size;
     rpc_notify(stream->peer, &rpc_method_stream_data, &params);
+    stream->out_end = stream->peer->out_start + stream->peer->out.size;
 }
 
 void rpc_stream_end(struct rpc_stream *stream)
@@ -95,9 +113,12 @@ static struct rpc_stream *first_stalled(struct rpc_peer *peer)
 void rpc_peer_drained(struct rpc_peer *peer)
 {
     struct rpc_stream *stream;
+    size_t turns = 0;
 
+    list_each (waiting, &peer->stream_list, struct rpc_stream, node)
+        turns += waiting->stalled;
     /* Each goes to the back of the line, and may close any other, so look afresh every time. */
-    while (peer->out.size < BACKLOG_MAX && (stream = first_stalled(peer))) {
+    while (turns-- > 0 && peer->out.size < BACKLOG_MAX && (stream = first_stalled(peer))) {
         stream->stalled = false;
         list_remove(&stream->node);
         list_append(&peer->stream_list, &stream->node);

@@ -25,8 +25,9 @@ struct rpc_stream {
 
     struct rpc_peer *peer; /* NULL unless open */
     uint32_t id;
-    uint64_t credit; /* what the sender may still send */
-    uint64_t offset; /* just past the last byte carried */
+    uint64_t credit;  /* what the sender may still send */
+    uint64_t offset;  /* just past the last byte carried */
+    uint64_t out_end; /* what the peer's `out_start` will be when that byte has left */
     bool ended;
     bool contiguous; /* a receiver's choice: a gap is a protocol error */
     bool stalled;    /* it had credit, but the peer's output was backed up */
@@ -38,7 +39,7 @@ int rpc_stream_open(struct rpc_stream *stream, struct rpc_peer *peer, uint32_t i
                     struct error *err);
 void rpc_stream_close(struct rpc_stream *stream);
 
-/* How much may be written now: the credit, or 0 while the peer's output is backed up. */
+/* How much may be written now: the credit, or less while the peer's output is backed up. */
 size_t rpc_stream_room(struct rpc_stream *stream);
 
 /* `size` must be within the credit, and `offset` not before `stream->offset`. */

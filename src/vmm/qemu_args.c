@@ -42,7 +42,7 @@ static void add_machine(struct qemu_args *args, const struct vmm_host *host, str
     option(args, "-smp", "%u", size.cpus);
     /* A smaller translation cache, or an older CPU model, makes emulation several times slower. */
     option(args, "-accel", hardware ? "kvm" : "tcg,tb-size=64");
-    option(args, "-cpu", "%s", hardware ? arch.qemu_kvm_cpu : "max");
+    option(args, "-cpu", "%s", hardware ? arch.qemu_kvm_cpu : arch.qemu_emulated_cpu);
     /* Device state is saved by itself, without a migration's preamble. */
     option(args, "-global", "migration.send-configuration=off");
 }

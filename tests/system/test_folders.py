@@ -240,7 +240,7 @@ def test_a_hostile_archive_stays_in_the_destination(daemon, box, tmp_path):
     assert (stat.S_IMODE(made["d"].st_mode), os.listxattr(home / "d/program")) == (0o755, [])
 
 
-@pytest.mark.parametrize("size_mib", [24, pytest.param(1024, marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("size_mib", [12, pytest.param(1024, marks=pytest.mark.thorough)])
 def test_size_does_not_cost_memory(daemon, client, tmp_path, size_mib):
     box = client.create(disk_mib=4096) if size_mib > 100 else client.create()
     (tmp_path / "d").mkdir()
@@ -280,7 +280,7 @@ def test_size_does_not_cost_memory(daemon, client, tmp_path, size_mib):
         cp(f"{box.id}:/d", tmp_path / "back"),
     ]
     assert digest(tmp_path / "back/file") == digest(tmp_path / "d/file")
-    assert max(peaks_kib) - least_kib < 12 * 1024
-    assert peak_kib(box.sh("cat /proc/1/status")) - agent_kib < 8 * 1024
+    assert max(peaks_kib) - least_kib < 6 * 1024
+    assert peak_kib(box.sh("cat /proc/1/status")) - agent_kib < 6 * 1024
     for name in ("d/file", "file", "back/file"):
         (tmp_path / name).unlink()

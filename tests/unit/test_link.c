@@ -339,6 +339,28 @@ static void a_disconnect_keeps_the_conversation(void **state)
     end();
 }
 
+static void bulk_leaves_room_for_a_quiet_stream(void **state)
+{
+    struct rpc_peer *peer = &rig.host.link.peer;
+    struct rpc_stream quiet = {.on_room = on_room};
+
+    begin(SOCKET, 1);
+    request_run();
+    assert_ok(rpc_stream_open(&quiet, peer, 0, &failure));
+    for (unsigned steps = 0; !rig.guest.sink.ended; step(SIZE_MAX)) {
+        require(steps++ < STEPS_MAX);
+        assert_in_range(peer->out.size, 0, 164 * KiB);
+        assert_in_range(rig.guest.link.peer.out.size, 0, 164 * KiB);
+        if (quiet.out_end <= peer->out_start) {
+            require(rpc_stream_room(&quiet) > 0);
+            rpc_stream_write(&quiet, quiet.offset, "x", 1);
+            quiet.stalled = false; /* it has no more to say */
+        }
+    }
+    require(quiet.offset > 1);
+    end();
+}
+
 int link_tests(void)
 {
     const struct CMUnitTest tests[] = {
@@ -347,6 +369,7 @@ int link_tests(void)
         cmocka_unit_test(a_hello_in_the_payload_is_only_payload),
         cmocka_unit_test(a_new_epoch_resets_the_guest),
         cmocka_unit_test(a_disconnect_keeps_the_conversation),
+        cmocka_unit_test(bulk_leaves_room_for_a_quiet_stream),
     };
 
     return cmocka_run_group_tests_name("link", tests, NULL, NULL);
