@@ -247,7 +247,7 @@ def test_exec_outlasts_the_daemon_and_loses_or_repeats_no_byte(new_daemon, start
     patient = f"--reconnect={PATIENCE}s"
     data = random.Random(8).randbytes(6 * MIB)
     echo = start(daemon, "exec", "-i", patient, box.id, "sh", "-c", "cat; exit 5")
-    owner = start(daemon, "exec", patient, "--id=owned", box.id, "sleep", 999)
+    owner = start(daemon, "exec", "-i", patient, "--id=owned", box.id, "cat")
     hasty = start(daemon, "exec", "--reconnect=10ms", "--id=left", box.id, "sleep", 999)
     wait_until(lambda: len(listed(box)) == 3, "the commands")
 
@@ -255,11 +255,19 @@ def test_exec_outlasts_the_daemon_and_loses_or_repeats_no_byte(new_daemon, start
         with echo.stdin:
             echo.stdin.write(data)
 
+    # This input gets as far as the daemon's socket, and is lost there.
+    def strand(text):
+        daemon.process.send_signal(signal.SIGSTOP)
+        os.write(owner.stdin.fileno(), text)
+        wait_until(lambda: not any(fcntl.ioctl(owner.stdin, termios.FIONREAD, bytes(4))), "a read")
+
     with ThreadPoolExecutor(1) as pool:
         feeding, received = pool.submit(feed), b""
         try:
             for how in (signal.SIGKILL, signal.SIGTERM):
                 received += echo.stdout.read(2 * MIB)
+                if how == signal.SIGKILL:
+                    strand(b"stranded")
                 daemon.stop(how)
                 assert hasty.wait(PATIENCE) == 125
                 restart_ms = time.time() * 1000
@@ -282,8 +290,12 @@ def test_exec_outlasts_the_daemon_and_loses_or_repeats_no_byte(new_daemon, start
         return any(e["details"]["process"] == "owned" and e["time_ms"] > restart_ms for e in events)
 
     wait_until(owner_is_back, "the owner's call to arrive")
+    wait_until(lambda: listed(box)["owned"]["stdin_size"] == len(b"stranded"), "the input")
+    assert owner.stdout.read(len(b"stranded")) == b"stranded"
+    end = box.send("process.wait", process="owned")
+    assert listed(box)["owned"]["running"]
     owner.kill()
-    assert box.call("process.wait", process="owned")["signal"] == 9
+    assert box.client.wait(end)["signal"] == 9
     assert b"process left" in hasty.stderr.read()
     assert listed(box)["left"]["running"]
 

@@ -53,7 +53,10 @@ def test_output_that_was_lost_with_the_daemon_is_still_there(new_daemon):
     box.send(
         "process.run", argv=["sh", "-c", script], process="job", stdin_stream=1, stdout_stream=2
     )
-    client.pump_until(lambda: len(client.received[2]) == WINDOW)
+    wait_until(
+        lambda: box.call("process.get", process="job")["stdout_size"] >= 4 * WINDOW,
+        "a full journal",
+    )
     daemon.stop(signal.SIGKILL)
 
     box = box.through(client := daemon.start().connect())
