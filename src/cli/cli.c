@@ -29,7 +29,10 @@ void cli_say(const char *format, ...)
 
 int cli_fail_with(const struct hutch_error *error)
 {
-    cli_say("%s", error->message);
+    cli_say("%s%s", error->message,
+            error->code == HUTCH_ERR_INCOMPATIBLE
+                ? " (create, run, resume and rollback take --cold)"
+                : "");
     switch (error->code) {
     case HUTCH_ERR_PROGRAM_NOT_FOUND:
         return STATUS_NOT_FOUND;

@@ -41,9 +41,11 @@ const struct hutch_sandbox *create_sandbox(struct cli *cli,
                                            const struct hutch_sandbox_create_params *params)
 {
     uint64_t began_us = clock_steady_us();
-    bool may_explain = isatty(STDERR_FILENO);
+    bool may_explain = isatty(STDERR_FILENO) && !params->snapshot;
     struct creation creation = {0};
 
+    if (params->cold && !params->snapshot)
+        flags_refuse(cli, "--cold needs --from");
     if (!hutch_sandbox_create_async(cli->hutch, params, on_created, &creation)) {
         cli_fail_call(cli);
         return NULL;

@@ -203,6 +203,21 @@ int flag_list(const char *text, void *to, struct error *err)
     return flag_text(text, (void *)&items[list->count++], err);
 }
 
+int flags_choose(const struct rpc_enum *choices, const char *text, unsigned *to, struct error *err)
+{
+    auto_buf struct buf names = {0};
+
+    for (unsigned choice = 1; choice < choices->count; choice++) {
+        if (text_equal(text, choices->names[choice])) {
+            *to = choice;
+            return 0;
+        }
+        buf_printf(&names, "%s%s", choice > 1 ? ", " : "", choices->names[choice]);
+    }
+    return error_set(err, HUTCH_ERR_INVALID_ARGUMENT, "'%s' is not one of %s", text,
+                     buf_text(&names));
+}
+
 /* Takes over `key`. The last value given for a key wins. */
 static void set_pair(struct hutch_pairs *pairs, char *key, const char *value)
 {

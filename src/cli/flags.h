@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "cli/cli.h"
+#include "rpc/type.h"
 
 #include <limits.h>
 
@@ -40,10 +41,16 @@ flag_fn flag_list;    /* adds to a struct hutch_strings; free() its items */
 flag_fn flag_label;   /* adds to a struct hutch_pairs */
 flag_fn flag_env;     /* the same; a bare name takes our own value, if we have one */
 
+/* For a flag_fn whose `to` is an enum of the schema. */
+int flags_choose(const struct rpc_enum *choices, const char *text, unsigned *to, struct error *err);
+
 void flags_free_pairs(struct hutch_pairs *pairs);
 
 /* clang-format off */
 #define JSON_FLAG(json) {0, "json", NULL, flag_switch, json, "print JSON"}
+
+#define FROM_FLAG(params) \
+    {0, "from", "SNAPSHOT", flag_text, &(params)->snapshot, "a snapshot, in place of an image and sizes"}
 
 /* For any parameters that choose a template. */
 #define TEMPLATE_FLAGS(params) \

@@ -3,56 +3,67 @@
 #include "cli/flags.h"
 #include "cli/json.h"
 #include "cli/rules.h"
+#include "cli/schedule.h"
 #include "cli/table.h"
 #include "rpc/encode.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
-/* Starts a row, and returns the table for its value to be added to. */
-static struct table *row(struct table *table, const char *name)
-{
-    table_add(table, "%s:", name);
-    return table;
-}
-
 static void add_failure(struct table *table, const struct hutch_failure *failure)
 {
     if (!failure)
         return;
-    table_add(row(table, "failure"), "%s", failure->message);
+    table_add(table_row(table, "failure"), "%s", failure->message);
     if (failure->step)
-        table_add(row(table, "failed step"), "%s", failure->step);
-    table_add_time(row(table, "failed at"), failure->time_ms);
+        table_add(table_row(table, "failed step"), "%s", failure->step);
+    table_add_time(table_row(table, "failed at"), failure->time_ms);
+}
+
+static void add_recovery(struct table *table, const struct hutch_recovery *recovery)
+{
+    if (!recovery)
+        return;
+    table_add(table_row(table, "recovered"), "from its %s, snapshot %s",
+              rpc_enum_name(&rpc_enum_remnant, recovery->source), recovery->snapshot);
+    table_add_time(table_row(table, "recovered at"), recovery->time_ms);
 }
 
 static void print_sandbox(const struct hutch_sandbox *sandbox, const struct hutch_policy *policy)
 {
     auto_table struct table table = {.columns = 2};
 
-    table_add(row(&table, "id"), "%s", sandbox->id);
+    table_add(table_row(&table, "id"), "%s", sandbox->id);
     if (sandbox->name)
-        table_add(row(&table, "name"), "%s", sandbox->name);
-    table_add(row(&table, "state"), "%s", rpc_enum_name(&rpc_enum_state, sandbox->state));
+        table_add(table_row(&table, "name"), "%s", sandbox->name);
+    table_add(table_row(&table, "state"), "%s", rpc_enum_name(&rpc_enum_state, sandbox->state));
+    table_add_fact(&table, "held", sandbox->held ? "until 'hutch resume'" : NULL);
+    table_add_fact(&table, "operation", sandbox->operation);
+    table_add_fact(&table, "problem", sandbox->problem);
     add_failure(&table, sandbox->failure);
-    table_add(row(&table, "image"), "%s", sandbox->image);
-    table_add(row(&table, "cpus"), "%u", sandbox->cpus);
-    table_add_size(row(&table, "memory"), sandbox->memory_mib);
-    table_add_size(row(&table, "disk"), sandbox->disk_mib);
-    table_add_pairs(row(&table, "labels"), &sandbox->labels);
-    table_add(row(&table, "tenant"), "%s", sandbox->tenant);
-    table_add(row(&table, "caller"), "%s", sandbox->caller);
-    table_add(row(&table, "back end"), "%s", sandbox->backend);
-    table_add(row(&table, "isolation"), "%s",
+    add_recovery(&table, sandbox->recovery);
+    table_add_fact(&table, "origin", sandbox->origin);
+    table_add_fact(&table, "parent", sandbox->parent);
+    table_add(table_row(&table, "image"), "%s", sandbox->image);
+    table_add(table_row(&table, "cpus"), "%u", sandbox->cpus);
+    table_add_size(table_row(&table, "memory"), sandbox->memory_mib);
+    table_add_size(table_row(&table, "disk"), sandbox->disk_mib);
+    table_add_pairs(table_row(&table, "labels"), &sandbox->labels);
+    table_add(table_row(&table, "tenant"), "%s", sandbox->tenant);
+    table_add(table_row(&table, "caller"), "%s", sandbox->caller);
+    table_add(table_row(&table, "back end"), "%s", sandbox->backend);
+    table_add(table_row(&table, "isolation"), "%s",
               rpc_enum_name(&rpc_enum_isolation, sandbox->isolation));
-    table_add_time(row(&table, "created"), sandbox->created_ms);
+    table_add_time(table_row(&table, "created"), sandbox->created_ms);
     if (sandbox->source)
-        table_add(row(&table, "source"), "%s", rpc_enum_name(&rpc_enum_source, sandbox->source));
+        table_add(table_row(&table, "source"), "%s",
+                  rpc_enum_name(&rpc_enum_source, sandbox->source));
     if (sandbox->start_us)
-        table_add_duration(row(&table, "started in"), sandbox->start_us);
+        table_add_duration(table_row(&table, "started in"), sandbox->start_us);
     if (sandbox->expires_ms)
-        table_add_time(row(&table, "expires"), sandbox->expires_ms);
-    table_add(row(&table, "ephemeral"), "%s", sandbox->ephemeral ? "yes" : "no");
+        table_add_time(table_row(&table, "expires"), sandbox->expires_ms);
+    schedule_add_rows(&table, sandbox);
+    table_add(table_row(&table, "ephemeral"), "%s", sandbox->ephemeral ? "yes" : "no");
     rules_add_rows(&table, policy);
     table_print(&table);
 }

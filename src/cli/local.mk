@@ -9,8 +9,10 @@ hutch_SOURCES = \
 	src/cli/doctor.c \
 	src/cli/events.c \
 	src/cli/exec.c \
+	src/cli/family.c \
 	src/cli/flags.c src/cli/flags.h \
 	src/cli/follow.c src/cli/follow.h \
+	src/cli/fork.c \
 	src/cli/grant.c \
 	src/cli/image.c src/cli/image.h src/cli/image_import.c \
 	src/cli/inspect.c \
@@ -23,7 +25,10 @@ hutch_SOURCES = \
 	src/cli/relay.c src/cli/relay.h \
 	src/cli/rm.c \
 	src/cli/rules.c src/cli/rules.h \
+	src/cli/schedule.c src/cli/schedule.h \
 	src/cli/secret.c src/cli/secret_input.c src/cli/secret_input.h \
+	src/cli/snapshot.c src/cli/snapshot.h \
+	src/cli/state.c \
 	src/cli/table.c src/cli/table.h \
 	src/cli/terminal.c src/cli/terminal.h
 hutch_LDADD = $(hutch_libs) $(policy_libs) $(tree_libs) $(image_libs) $(rpc_libs) $(JANSSON_LIBS)

@@ -16,25 +16,24 @@ struct listing {
 
 static int flag_state(const char *text, void *to, struct error *err)
 {
-    auto_buf struct buf choices = {0};
+    return flags_choose(&rpc_enum_state, text, to, err);
+}
 
-    for (unsigned state = 1; state < rpc_enum_state.count; state++) {
-        if (text_equal(text, rpc_enum_state.names[state])) {
-            *(enum hutch_state *)to = state;
-            return 0;
-        }
-        buf_printf(&choices, "%s%s", state > 1 ? ", " : "", rpc_enum_state.names[state]);
-    }
-    return error_set(err, HUTCH_ERR_INVALID_ARGUMENT, "'%s' is not one of %s", text,
-                     buf_text(&choices));
+/* One word, so that a script can still count columns. */
+static void add_state(struct table *table, const struct hutch_sandbox *sandbox)
+{
+    table_add(table, "%s%s%s%s%s%s", rpc_enum_name(&rpc_enum_state, sandbox->state),
+              sandbox->operation ? ">" : "", sandbox->operation ?: "", sandbox->held ? ",held" : "",
+              sandbox->recovery ? ",recovered" : "", sandbox->problem ? ",problem" : "");
 }
 
 static void add_row(struct table *table, const struct hutch_sandbox *sandbox)
 {
     uint64_t now_ms = MAX(clock_unix_ms(), sandbox->created_ms);
 
-    table_add_all(table, sandbox->id, sandbox->name ?: "-",
-                  rpc_enum_name(&rpc_enum_state, sandbox->state), sandbox->image);
+    table_add_all(table, sandbox->id, sandbox->name ?: "-");
+    add_state(table, sandbox);
+    table_add(table, "%s", sandbox->image);
     table_add(table, "%u", sandbox->cpus);
     table_add_size(table, sandbox->memory_mib);
     table_add_size(table, sandbox->disk_mib);

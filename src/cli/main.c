@@ -21,6 +21,8 @@ static int run_setup(struct cli *cli)
     "The exit status is the command's own; 128+N if signal N ended it; 124 if its time ran out;\n" \
     "125 if hutch failed; 126 if it cannot be executed; 127 if it does not exist."
 
+#define WAKE_HELP "Without --hold, any command that needs the guest wakes it."
+
 #define POLICY_HELP                                                                                \
     "'set' replaces all the rules; with none, it cuts the sandbox off. 'check' explains the "      \
     "verdict\n"                                                                                    \
@@ -59,6 +61,21 @@ static const struct command commands[] = {
      "Each line has the event's number, which --after takes, and its time, sandbox, caller, kind\n"
      "and details. The sandbox may be one that has been destroyed."},
     {"rm", cli_rm, "SANDBOX...", "Destroy sandboxes, in any state"},
+    {"pause", cli_pause, "SANDBOX...", "Stop sandboxes, and keep them in memory", WAKE_HELP},
+    {"suspend", cli_suspend, "SANDBOX...", "Save sandboxes to disk, and free their memory",
+     WAKE_HELP},
+    {"resume", cli_resume, "SANDBOX...", "Wake sandboxes that are paused or suspended"},
+    {"update", cli_update, "SANDBOX...", "Change when sandboxes sleep, are saved and end",
+     "What is not named stays as it is, and nothing is woken."},
+    {"snapshot", cli_snapshot, "SANDBOX", "Take a snapshot and print its id, or manage snapshots",
+     "hutch snapshot create | ls | inspect | rm each have their own --help."},
+    {"snapshots", cli_snapshots, "[SANDBOX | SNAPSHOT]", "Draw the family tree of snapshots",
+     "* is a snapshot and o a sandbox. Each descends from the * that it hangs from, or is just "
+     "below."},
+    {"fork", cli_fork, "SANDBOX", "Copy a sandbox with its processes, and print the copies' ids",
+     "The copies have the sandbox's settings. A flag replaces that whole setting, but -e adds."},
+    {"rollback", cli_rollback, "SANDBOX SNAPSHOT",
+     "Put a snapshot in place of a sandbox's memory and disk"},
     {"image", cli_image, "pull | import | ls | inspect | tag | rm ...",
      "Bring in container images, and name them", "Each of those has its own --help."},
     {"secret", cli_secret, "set NAME | ls | rm NAME...",
@@ -109,7 +126,7 @@ static void choose_command(struct cli *cli)
 
     buf_printf(&list, "Commands (each has its own --help):");
     for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
-        buf_printf(&list, "\n  %-9s%s", commands[i].name, commands[i].summary);
+        buf_printf(&list, "\n  %-11s%s", commands[i].name, commands[i].summary);
     program.details = buf_text(&list);
 
     cli->command = &program;

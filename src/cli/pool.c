@@ -13,7 +13,8 @@ static void print_pools(const struct hutch_pool *const *pools, size_t count)
 {
     auto_table struct table table = {0};
 
-    table_add_all(&table, "IMAGE", "CPUS", "MEMORY", "DISK", "READY", "HITS", "MISSES", "PROBLEM");
+    table_add_all(&table, "IMAGE", "CPUS", "MEMORY", "DISK", "READY", "HITS", "MISSES", "FROM",
+                  "PROBLEM");
     table.columns = table.count;
     for (size_t i = 0; i < count; i++) {
         const struct hutch_pool *pool = pools[i];
@@ -25,7 +26,7 @@ static void print_pools(const struct hutch_pool *const *pools, size_t count)
         table_add(&table, "%u/%u", pool->ready, pool->size);
         table_add(&table, "%" PRIu64, pool->hits);
         table_add(&table, "%" PRIu64, pool->misses);
-        table_add(&table, "%s", pool->problem ?: "-");
+        table_add_all(&table, pool->snapshot ?: "-", pool->problem ?: "-");
     }
     table_print(&table);
 }
@@ -107,14 +108,15 @@ int cli_pool(struct cli *cli)
 {
     struct hutch_pool_set_params params = {0};
     bool json = false;
-    const struct flag flags[] = {TEMPLATE_FLAGS(&params), JSON_FLAG(&json), {0}};
+    const struct flag flags[] = {
+        TEMPLATE_FLAGS(&params), FROM_FLAG(&params), JSON_FLAG(&json), {0}};
     struct error err;
     uint64_t size;
 
     flags_parse(cli, flags, (struct operands){0, 2});
     if (cli->argc == 0) {
-        if (params.image || params.cpus || params.memory_mib || params.disk_mib)
-            flags_refuse(cli, "an image and sizes are for 'set N'");
+        if (params.image || params.cpus || params.memory_mib || params.disk_mib || params.snapshot)
+            flags_refuse(cli, "a snapshot, an image and sizes are for 'set N'");
         return cli_connect(cli) ?: list(cli, json);
     }
 

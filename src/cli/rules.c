@@ -78,6 +78,8 @@ static int add_file(struct hutch_strings *rules, const char *path, bool deny, st
     /* A failed export leaves an empty file, and an empty list of denials lets everything by. */
     if (!found)
         cli_say("warning: %s has no rules", path);
+    /* Even so the list was given, and a fork does not inherit one in its place. */
+    rules->items = rules->items ?: mem_zalloc(sizeof *rules->items);
     return 0;
 }
 

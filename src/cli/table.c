@@ -21,7 +21,8 @@ void table_add(struct table *table, const char *format, ...)
     va_end(args);
 
     text_escape(&cell, text, strlen(text), "", "");
-    table->cells = mem_resize(table->cells, table->count + 1, sizeof(char *));
+    if (powerof2(table->count))
+        table->cells = mem_resize(table->cells, 2 * table->count + 1, sizeof(char *));
     table->cells[table->count++] = mem_strdup(buf_text(&cell));
 }
 
@@ -72,6 +73,18 @@ void table_add_pairs(struct table *table, const struct hutch_pairs *pairs)
     for (size_t i = 0; i < pairs->count; i++)
         buf_printf(&text, "%s%s=%s", i ? "," : "", pairs->items[i].key, pairs->items[i].value);
     table_add(table, "%s", pairs->count ? buf_text(&text) : "-");
+}
+
+struct table *table_row(struct table *table, const char *name)
+{
+    table_add(table, "%s:", name);
+    return table;
+}
+
+void table_add_fact(struct table *table, const char *name, const char *text)
+{
+    if (text)
+        table_add(table_row(table, name), "%s", text);
 }
 
 /* In characters, of text that is known to be UTF-8. */

@@ -26,5 +26,11 @@ void table_add_duration(struct table *table, uint64_t us);
 void table_add_time(struct table *table, uint64_t unix_ms);
 void table_add_pairs(struct table *table, const struct hutch_pairs *pairs);
 
+/* For a table of two columns: starts a row, and returns the table for its value to be added to. */
+struct table *table_row(struct table *table, const char *name);
+
+/* Adds such a row whole, unless `text` is NULL. */
+void table_add_fact(struct table *table, const char *name, const char *text);
+
 void table_print(const struct table *table);
 void table_fini(struct table *table);
