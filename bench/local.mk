@@ -16,10 +16,13 @@ bench-streams: all
 .PHONY: bench-streams
 EXTRA_DIST += bench/streams.py
 
-.PHONY: bench bench-egress
+bench-snapshots: all
+	$(PYTHON) -B $(srcdir)/bench/snapshots.py . '$(HUTCH_STATE_DIR)' $(BENCH_ARGS)
+
+.PHONY: bench bench-egress bench-snapshots
 
 EXTRA_DIST += bench/compare.py bench/egress.py bench/haproxy.py bench/peers.py bench/rpc.py \
-	bench/testbed.py
+	bench/snapshots.py bench/testbed.py
 
 check_PROGRAMS += bench-fork
 bench_fork_SOURCES = bench/fork.c

@@ -1,4 +1,4 @@
-"""What hutch is measured against. Each returns the seconds until `true` has exited."""
+"""What hutch is measured against. Each `run_true` returns the seconds until that has exited."""
 
 import ctypes
 import fcntl
@@ -9,10 +9,13 @@ import socket
 import struct
 import subprocess
 import time
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from rpc import Link
+from rpc import TIMEOUT_S, Link
 
 CLONE_NEWNET = 0x40000000
 TUNSETIFF = 0x400454CA
@@ -46,6 +49,42 @@ def open_lone_tap() -> int:
     return tap
 
 
+class BareGuest:
+    """A guest that has been set up. Only one that has a monitor takes commands."""
+
+    def __init__(self, began: float, link: Link, monitor: socket.socket) -> None:
+        self.began, self.link, self.monitor = began, link, monitor
+        self.lines = monitor.makefile("rb")
+
+    def expect(self, key: str) -> Any:
+        while key not in (message := json.loads(self.lines.readline())):
+            if "error" in message:
+                raise RuntimeError(f"QEMU refused: {message}")
+        return message[key]
+
+    def command(self, name: str, fds: Sequence[int] = (), /, **arguments: object) -> Any:
+        line = json.dumps({"execute": name, "arguments": arguments}).encode()
+        socket.send_fds(self.monitor, [line], fds)
+        return self.expect("return")
+
+    def save_all(self, path: Path) -> float:
+        """For how long QEMU's own snapshot stops it: unthrottled, with no disk and no sync."""
+        self.command("migrate-set-parameters", **{"max-bandwidth": 1 << 40})
+        self.command(
+            "migrate-set-capabilities", capabilities=[{"capability": "events", "state": True}]
+        )
+        path.unlink(missing_ok=True)
+        with path.open("wb") as file:
+            self.command("getfd", [file.fileno()], fdname="full")
+        start = time.perf_counter()
+        self.command("stop")
+        self.command("migrate", uri="fd:full")
+        while (status := self.expect("data").get("status")) != "completed":
+            if status == "failed":
+                raise RuntimeError("QEMU could not save the guest")
+        return time.perf_counter() - start
+
+
 class BareQemu:
     """
     The floor for a restore: QEMU with a real sandbox's options and snapshot, but no daemon, jail,
@@ -70,11 +109,18 @@ class BareQemu:
             elif not value and word != "-S":
                 self.command.append(word)
 
-    def run_true(self) -> float:
+    @contextmanager
+    def restored(self, monitor: bool = False) -> Iterator[BareGuest]:
         subprocess.run(["cp", "-f", self.template / "disk", self.folder], check=True)
         path = self.folder / "link.sock"
         path.unlink(missing_ok=True)
-        with socket.socket(socket.AF_UNIX) as listener, (self.template / "state").open() as state:
+        ours, theirs = socket.socketpair()
+        ours.settimeout(TIMEOUT_S)
+        with (
+            theirs,
+            socket.socket(socket.AF_UNIX) as listener,
+            (self.template / "state").open() as state,
+        ):
             listener.bind(str(path))
             listener.listen()
             # By the numbers that they have in a jail.
@@ -83,6 +129,9 @@ class BareQemu:
                 re.sub(r"(?<=\bfd[=:])\d+", lambda number: str(fds[number[0]]), word)
                 for word in self.command
             ]
+            if monitor:
+                fds["4"] = theirs.fileno()
+                argv += ["-chardev", f"socket,id=qmp,fd={fds['4']}", "-mon", "qmp,mode=control"]
 
             start = time.perf_counter()
             qemu = subprocess.Popen(argv, cwd=self.folder, pass_fds=list(fds.values()))
@@ -91,8 +140,16 @@ class BareQemu:
             link.call(
                 "guest.setup", hostname="bare", time_ns=time.time_ns(), entropy=os.urandom(64)
             )
-            link.run_true("bare")
-            return time.perf_counter() - start
+            guest = BareGuest(start, link, ours)
+            if monitor:
+                guest.command("qmp_capabilities")
+            yield guest
         finally:
             qemu.kill()
             qemu.wait()
+            ours.close()
+
+    def run_true(self) -> float:
+        with self.restored() as guest:
+            guest.link.run_true("bare")
+            return time.perf_counter() - guest.began

@@ -38,10 +38,13 @@ class Connection:
             raise RuntimeError(f"{method}: {reply[2]['message']}")
         return dict(reply[3])
 
-    def run_true(self, sandbox: str) -> None:
-        outcome = self.call("process.run", sandbox=sandbox, argv=["true"])
+    def run(self, sandbox: str, *argv: str) -> None:
+        outcome = self.call("process.run", sandbox=sandbox, argv=argv)
         if outcome["exit_code"] != 0:
-            raise RuntimeError(f"true failed: {outcome}")
+            raise RuntimeError(f"{argv} failed: {outcome}")
+
+    def run_true(self, sandbox: str) -> None:
+        self.run(sandbox, "true")
 
 
 class Link(Connection):
