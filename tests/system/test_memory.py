@@ -2,6 +2,7 @@
 
 import os
 import signal
+import stat
 import subprocess
 import tempfile
 from contextlib import suppress
@@ -93,6 +94,16 @@ def test_memory_above_the_hole_at_3_gib_survives_two_snapshots(client):
         witness.add(box, 32)
         assert before - free_pages_above_4_gib() > 4096, "the data is not where it should be"
         discard_a_snapshot(box)
+    witness.check(descend(client, box))
+
+
+def test_a_save_that_the_vmm_refuses_harms_neither_it_nor_the_next(daemon, client, box):
+    witness = Witness(box, writers=0)
+    witness.add(box, 1)
+    state = daemon.machine_of(box) / "root/state"
+    os.mknod(state, stat.S_IFCHR | 0o600, os.stat("/dev/full").st_rdev)
+    assert f"{daemon.backend.name} refused" in box.refused("snapshot.create").message.lower()
+    state.unlink()
     witness.check(descend(client, box))
 
 
