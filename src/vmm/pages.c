@@ -67,6 +67,7 @@ static int copy_range(struct transfer *transfer, uint64_t start, uint64_t end, s
 {
     while (start < end) {
         struct iovec ours = {transfer->block, MIN(end - start, BLOCK_SIZE)};
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr): it is an address in the other process. */
         struct iovec theirs = {(void *)(uintptr_t)start, ours.iov_len};
         ssize_t got = process_vm_readv(transfer->pid, &ours, 1, &theirs, 1, 0);
 
