@@ -12,6 +12,8 @@ FILES = (
     "state",
     "guest",
     "file",
+    "port",
+    "stats",
     "network",
     "secret",
     "image",

@@ -22,6 +22,7 @@ hutch_agent_SOURCES = \
 	src/agent/memory.c src/agent/memory.h \
 	src/agent/network.c src/agent/network.h \
 	src/agent/pipe.c src/agent/pipe.h \
+	src/agent/port.c src/rpc/bridge.c \
 	src/agent/process.c src/agent/process.h \
 	src/agent/process_calls.c \
 	src/agent/process_control.c \

@@ -54,3 +54,44 @@ int sock_connect(const char *path, struct error *err)
         return error_sys(err, "cannot connect to %s", path);
     return take_fd(&fd);
 }
+
+union control {
+    struct cmsghdr header;
+    char space[CMSG_SPACE(sizeof(int))];
+};
+
+ssize_t sock_send_with(int fd, const void *data, size_t size, int passenger)
+{
+    union control control = {.space = {0}};
+    struct msghdr message = {
+        .msg_iov = &(struct iovec){(void *)data, size},
+        .msg_iovlen = 1,
+        .msg_control = &control,
+        .msg_controllen = sizeof control,
+    };
+
+    control.header.cmsg_len = CMSG_LEN(sizeof passenger);
+    control.header.cmsg_level = SOL_SOCKET;
+    control.header.cmsg_type = SCM_RIGHTS;
+    memcpy(CMSG_DATA(&control.header), &passenger, sizeof passenger);
+    return sendmsg(fd, &message, MSG_NOSIGNAL);
+}
+
+ssize_t sock_receive_with(int fd, void *data, size_t size, int flags, struct buf *passengers)
+{
+    union control control;
+    struct msghdr message = {
+        .msg_iov = &(struct iovec){data, size},
+        .msg_iovlen = 1,
+        .msg_control = &control,
+        .msg_controllen = CMSG_LEN(sizeof(int)),
+    };
+    ssize_t received = recvmsg(fd, &message, flags | MSG_CMSG_CLOEXEC);
+    struct cmsghdr *header = received > 0 ? CMSG_FIRSTHDR(&message) : NULL;
+
+    if (header && header->cmsg_type == SCM_RIGHTS)
+        buf_append(passengers, CMSG_DATA(header), sizeof(int));
+    else if (received > 0 && message.msg_flags & MSG_CTRUNC)
+        buf_append(passengers, &(int){-1}, sizeof(int));
+    return received;
+}

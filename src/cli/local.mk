@@ -21,6 +21,7 @@ hutch_SOURCES = \
 	src/cli/main.c \
 	src/cli/policy.c \
 	src/cli/pool.c \
+	src/cli/port.c src/cli/tunnel.c src/cli/tunnel.h \
 	src/cli/process.c \
 	src/cli/relay.c src/cli/relay.h \
 	src/cli/rm.c \
@@ -29,6 +30,7 @@ hutch_SOURCES = \
 	src/cli/secret.c src/cli/secret_input.c src/cli/secret_input.h \
 	src/cli/snapshot.c src/cli/snapshot.h \
 	src/cli/state.c \
+	src/cli/stats.c \
 	src/cli/table.c src/cli/table.h \
 	src/cli/terminal.c src/cli/terminal.h
 hutch_LDADD = $(hutch_libs) $(policy_libs) $(tree_libs) $(image_libs) $(rpc_libs) $(JANSSON_LIBS)

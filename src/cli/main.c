@@ -54,8 +54,12 @@ static const struct command commands[] = {
      "output.\n"
      "If the destination is a folder, the source keeps its name inside it.\n"
      "FOLDER/. is that folder's contents. Through -, a folder travels as a tar archive."},
+    {"port", cli_port, "SANDBOX [HOSTPORT:]PORT...", "Forward ports of 127.0.0.1 to a sandbox",
+     "It prints each address, and runs until it is interrupted. HOSTPORT 0 picks a free one."},
     {"ls", cli_ls, "", "List sandboxes"},
     {"inspect", cli_inspect, "SANDBOX", "Describe a sandbox"},
+    {"stats", cli_stats, "[SANDBOX]...", "Show what sandboxes use: CPU, memory, disk and network",
+     "CPU is the share of one core between two readings. JSON has totals, and needs only one."},
     {"logs", cli_logs, "SANDBOX", "Show a sandbox's console, its VMM's errors, and why it failed"},
     {"events", cli_events, "[SANDBOX]", "Show what has happened, to one sandbox or to all",
      "Each line has the event's number, which --after takes, and its time, sandbox, caller, kind\n"

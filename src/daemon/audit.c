@@ -19,12 +19,13 @@ struct audit {
     struct events *events;
     char *tenant, *caller, *sandbox;
     uint64_t began_us;
-    uint64_t start;    /* a command's first event */
+    uint64_t start;    /* the first event of a command or a connection */
     char *path, *user; /* of a call about files */
     const char *action;
     char *to;
     int mode; /* -1 if none was given */
     uint64_t bytes;
+    uint32_t port;
 };
 
 struct script {
@@ -249,7 +250,26 @@ static void end_write(struct audit *audit, struct audit_end end)
     end_transfer(audit, "in", end);
 }
 
+/* Ports. */
+
+static void begin_connect(struct audit *audit, const void *params)
+{
+    const struct hutch_port_connect_params *connect = params;
+
+    audit->port = connect->port;
+    audit->start =
+        emit(audit, "port.opened", "port", log_number(audit->port), "address", connect->address);
+}
+
+static void end_connect(struct audit *audit, struct audit_end end)
+{
+    emit(audit, "port.closed", "start", log_number(audit->start), "port", log_number(audit->port),
+         "bytes_in", log_number(end.uploaded), "bytes_out", log_number(end.streamed - end.uploaded),
+         "outcome", outcome_of(end), "ms", log_number(elapsed_ms(audit)), "error", error_of(end));
+}
+
 static const struct script scripts[] = {
+    {&rpc_method_port_connect, begin_connect, end_connect},
     {&rpc_method_process_run, begin_run, end_run},
     {&rpc_method_process_start, begin_start, end_start},
     {&rpc_method_process_attach, begin_attach, end_run},

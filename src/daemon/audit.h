@@ -17,6 +17,7 @@ struct audit_end {
     const struct error *err;
     bool abandoned;    /* the caller went away first */
     uint64_t streamed; /* bytes */
+    uint64_t uploaded; /* those of them that were for the guest */
 };
 
 /* Frees `audit`, which may be NULL. */

@@ -2,6 +2,7 @@
 
 #include "base/mem.h"
 #include "base/paths.h"
+#include "base/sock.h"
 #include "daemon/routes.h"
 #include "sandbox/ending.h"
 
@@ -13,9 +14,57 @@
 /* Calls that were already under way can still add to a backlog, up to this. */
 #define BACKLOG_FATAL (64 * MiB)
 
+struct parcel {
+    int fd;
+    uint64_t at; /* where its reply begins, as `written` counts */
+    struct list node;
+};
+
 static struct ev_loop *loop_of(const struct client *client)
 {
     return client->server->loop;
+}
+
+void client_reply_with(struct rpc_call *call, const void *result, int fd)
+{
+    struct client *client = client_of(call);
+    struct parcel *parcel = mem_new(struct parcel);
+
+    *parcel = (struct parcel){fd, client->written + client->peer.out.size};
+    list_append(&client->parcels, &parcel->node);
+    client->server->descriptor_count++;
+    rpc_reply(call, result);
+}
+
+static void drop_parcel(struct client *client, struct parcel *parcel)
+{
+    client->server->descriptor_count--;
+    list_remove(&parcel->node);
+    close(parcel->fd);
+    free(parcel);
+}
+
+/* Sends what the socket takes. Each descriptor goes on the first byte of its reply, alone. */
+static int transmit(struct client *client)
+{
+    struct buf *out = &client->peer.out;
+
+    while (out->size > 0) {
+        struct parcel *parcel = list_first(&client->parcels, struct parcel, node);
+        size_t ahead = parcel ? parcel->at - client->written : out->size;
+        ssize_t sent = ahead > 0 ? send(client->fd, out->data, ahead, MSG_NOSIGNAL)
+                                 : sock_send_with(client->fd, out->data, 1, parcel->fd);
+
+        if (sent < 0)
+            return errno == EAGAIN || errno == EINTR ? 0 : -1;
+        buf_consume(out, (size_t)sent);
+        client->written += (size_t)sent;
+        if (ahead == 0)
+            drop_parcel(client, parcel);
+        else if ((size_t)sent < ahead)
+            break;
+    }
+    return 0;
 }
 
 void client_close(struct client *client)
@@ -23,8 +72,9 @@ void client_close(struct client *client)
     struct sandbox *sandbox;
     struct error why;
 
-    if (client->peer.out.size > 0)
-        buf_write(&client->peer.out, client->fd);
+    transmit(client);
+    list_each (parcel, &client->parcels, struct parcel, node)
+        drop_parcel(client, parcel);
     (void)error_set(&why, HUTCH_ERR_UNAVAILABLE, "the client has gone");
     rpc_peer_close(&client->peer, &why);
     while ((sandbox = list_first(&client->ephemeral, struct sandbox, owner_node))) {
@@ -88,8 +138,7 @@ static void on_writable(struct ev_loop *loop, ev_io *watcher, int events)
 
     if (out->size > BACKLOG_FATAL)
         log_warn("client dropped", "caller", client->caller, "error", "it is not reading");
-    if (out->size > BACKLOG_FATAL ||
-        (out->size > 0 && buf_write(out, client->fd) < 0 && errno != EAGAIN && errno != EINTR)) {
+    if (out->size > BACKLOG_FATAL || transmit(client) < 0) {
         client_close(client);
         return;
     }
@@ -125,6 +174,7 @@ void client_accept(struct server *server, int fd)
     rpc_peer_init(&client->peer, &daemon_service, on_output);
     client->peer.in.wipes = true; /* for secret.set */
     list_init(&client->ephemeral);
+    list_init(&client->parcels);
     list_append(&server->clients, &client->node);
     ev_io_init(&client->readable, on_readable, fd, EV_READ);
     ev_io_init(&client->writable, on_writable, fd, EV_WRITE);

@@ -11,7 +11,8 @@ hutchd_SOURCES = \
 	src/daemon/config.c src/daemon/config.h \
 	src/daemon/flags.c src/daemon/flags.h \
 	src/daemon/main.c \
-	src/daemon/relay.c \
+	src/daemon/calls_stats.c src/daemon/port.c src/daemon/port.h \
+	src/daemon/relay.c src/daemon/relay.h \
 	src/daemon/server.c src/daemon/server.h
 nodist_hutchd_SOURCES = generated/daemon/routes.c
 hutchd_LDADD = $(sandbox_libs) $(INIH_LIBS)

@@ -3,11 +3,12 @@
  * parameters to the agent, the validated result back, and splices the streams that the schema
  * marks. While the sandbox is asleep or busy, it holds on to them.
  */
-#include "daemon/routes.h"
+#include "daemon/relay.h"
 
 #include "base/mem.h"
 #include "base/text.h"
 #include "daemon/audit.h"
+#include "daemon/routes.h"
 #include "daemon/server.h"
 #include "daemon/splice.h"
 #include "rpc/encode.h"
@@ -49,6 +50,7 @@ static void finish(struct relay *relay, const struct error *err, const void *res
     ev_timer_stop(relay->server->loop, &relay->patience);
     for (size_t i = 0; i < relay->splice_count; i++) {
         end.streamed += relay->splices[i].carried;
+        end.uploaded += relay->splices[i].upload ? relay->splices[i].carried : 0;
         splice_close(&relay->splices[i]);
     }
     drop_held(relay);
@@ -71,16 +73,29 @@ static bool guest_may_say(enum hutch_code code)
            code != HUTCH_ERR_INVALID_FRAME;
 }
 
+const struct error *relay_vet(const struct rpc_peer *guest, const struct error *err,
+                              struct error *spare)
+{
+    if (!err || guest->closed || guest_may_say(err->code))
+        return err;
+    (void)error_set(spare, HUTCH_ERR_INTERNAL, "the guest says: %s", err->message);
+    return spare;
+}
+
+int relay_check_room(const struct rpc_peer *guest, struct error *err)
+{
+    if (guest->requests.count >= GUEST_CALLS_MAX)
+        return error_set(err, HUTCH_ERR_BUSY, "the sandbox has %d calls under way",
+                         GUEST_CALLS_MAX);
+    return 0;
+}
+
 static void on_reply(void *arg, const struct error *err, const void *result)
 {
     struct relay *relay = arg;
-    struct error disowned;
+    struct error spare;
 
-    if (err && !relay->guest->closed && !guest_may_say(err->code)) {
-        (void)error_set(&disowned, HUTCH_ERR_INTERNAL, "the guest says: %s", err->message);
-        err = &disowned;
-    }
-    finish(relay, err, result);
+    finish(relay, relay_vet(relay->guest, err, &spare), result);
 }
 
 static void on_patience_lost(struct ev_loop *loop, ev_timer *watcher, int events)
@@ -149,9 +164,8 @@ static int forward(struct relay *relay, const void *params, struct error *err)
     struct splice *splice = relay->splices;
     auto_buf struct buf env = {0};
 
-    if (guest->requests.count >= GUEST_CALLS_MAX)
-        return error_set(err, HUTCH_ERR_BUSY, "the sandbox has %d calls under way",
-                         GUEST_CALLS_MAX);
+    if (relay_check_room(guest, err) < 0)
+        return -1;
     for (size_t i = 0; i < type->field_count; i++) {
         void *field = copy + type->fields[i].offset;
 
@@ -167,8 +181,11 @@ static int forward(struct relay *relay, const void *params, struct error *err)
         return -1;
 
     relay->guest = guest;
-    for (size_t i = 0; i < relay->splice_count; i++)
+    for (size_t i = 0; i < relay->splice_count; i++) {
         splice_start(&relay->splices[i]);
+        if (method == &rpc_method_port_connect)
+            relay->splices[i].use = &relay->use;
+    }
     relay->audit = audit_begin(&sandbox->host->events, client_of(relay->call)->actor,
                                sandbox->info->id, method, params);
     return 0;

@@ -6,6 +6,7 @@
 #include "base/sock.h"
 #include "base/text.h"
 #include "daemon/client.h"
+#include "daemon/port.h"
 
 #include <fcntl.h>
 #include <grp.h>
@@ -79,6 +80,7 @@ int server_init(struct server *server, struct ev_loop *loop, const struct config
     *server = (struct server){.loop = loop, .config = config, .fd = -1, .lock = -1};
     server->path = mem_strdup(folder);
     list_init(&server->clients);
+    list_init(&server->ports);
     list_init(&server->pool_requests);
     ev_init(&server->acceptable, on_acceptable);
     ev_init(&server->respite, on_rested);
@@ -123,6 +125,7 @@ void server_fini(struct server *server)
     server_stop(server);
     list_each (client, &server->clients, struct client, node)
         client_dismiss(client, HUTCH_ERR_UNAVAILABLE, "the daemon has shut down");
+    ports_close(server);
     fd_close(&server->lock);
     free(take_ptr(server->path));
 }

@@ -18,6 +18,9 @@ struct server {
     struct list pool_requests;
     unsigned imports;
     size_t held_size; /* see relay.c */
+    struct list ports;
+    size_t descriptor_count; /* see port.c */
+    size_t reading_count;    /* see calls_stats.c */
 };
 
 struct client {
@@ -30,6 +33,8 @@ struct client {
     struct list node;
     int fd;
     ev_io readable, writable;
+    uint64_t written;    /* bytes, ever */
+    struct list parcels; /* descriptors that wait for their place in the output */
     char caller[24];
 };
 
@@ -52,6 +57,9 @@ static inline struct host *host_of(const struct rpc_call *call)
 {
     return client_of(call)->server->host;
 }
+
+/* As rpc_reply(), for a call that is not stale, with a descriptor beside the reply. Takes `fd`. */
+void client_reply_with(struct rpc_call *call, const void *result, int fd);
 
 /* The caller's sandbox of that id or name. If there is none, answers the call and returns NULL. */
 struct sandbox *call_find_sandbox(struct rpc_call *call, const char *id_or_name);

@@ -7,13 +7,22 @@ static void flush(struct splice *splice)
     buf_fini(&splice->held);
 }
 
+static void note_traffic(struct splice *splice, bool awaited)
+{
+    if (splice->use)
+        use_note_traffic(splice->use, awaited);
+}
+
 static void on_room(struct rpc_stream *to)
 {
     struct splice *splice = container_of(to, struct splice, to);
+    bool starved = splice->from.credit == 0;
 
     if (rpc_stream_room(to) > 0)
         flush(splice);
     rpc_stream_allow(&splice->from, rpc_stream_room(to));
+    if (starved && splice->from.credit > 0)
+        note_traffic(splice, true);
 }
 
 static void on_data(struct rpc_stream *from, uint64_t offset, const void *data, size_t size)
@@ -22,6 +31,7 @@ static void on_data(struct rpc_stream *from, uint64_t offset, const void *data, 
     struct buf *held = &splice->held;
 
     splice->carried += size;
+    note_traffic(splice, splice->upload);
     if (held->size == 0 && rpc_stream_room(&splice->to) > 0) {
         rpc_stream_write(&splice->to, offset, data, size);
     } else {
@@ -42,6 +52,10 @@ static void on_end(struct rpc_stream *from)
         return;
     flush(splice);
     rpc_stream_end(&splice->to);
+    note_traffic(splice, splice->upload);
+    /* The call may last for days, and a link has only so many streams. */
+    if (!splice->upload)
+        rpc_stream_close(from);
 }
 
 int splice_open_client(struct splice *splice, bool upload, struct rpc_peer *client, uint32_t id,
@@ -49,7 +63,7 @@ int splice_open_client(struct splice *splice, bool upload, struct rpc_peer *clie
 {
     splice->upload = upload;
     splice->from.on_data = on_data;
-    splice->from.on_end = upload ? on_end : NULL;
+    splice->from.on_end = on_end;
     splice->from.contiguous = upload;
     splice->to.on_room = on_room;
     return rpc_stream_open(upload ? &splice->from : &splice->to, client, id, err);

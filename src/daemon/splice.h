@@ -9,9 +9,11 @@
 #pragma once
 
 #include "rpc/stream.h"
+#include "sandbox/use.h"
 
 /* The owner zeroes it. */
 struct splice {
+    struct use *use; /* the owner may set it, to have it told of traffic */
     uint64_t carried;
 
     struct rpc_stream from, to;

@@ -1,5 +1,6 @@
 noinst_LIBRARIES += librpc.a
 librpc_a_SOURCES = \
+	src/rpc/bridge.c src/rpc/bridge.h \
 	src/rpc/channel.c src/rpc/channel.h \
 	src/rpc/decode.c src/rpc/decode.h \
 	src/rpc/dispatch.c \

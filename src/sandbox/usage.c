@@ -225,6 +225,21 @@ void usage_conclude(struct sandbox *sandbox, const struct machine *machine, cons
     meter_halt(sandbox->meter);
 }
 
+const struct machine *usage_peek(const struct sandbox *sandbox, struct hutch_stats *stats)
+{
+    const struct meter *meter = sandbox->meter;
+    struct figures now;
+
+    if (!meter)
+        return NULL;
+    now = meter->machine ? read_running(meter) : meter->last;
+    stats->cpu_us = MAX(stats->cpu_us, meter->machine ? meter->base.cpu_us : now.cpu_us);
+    stats->running_ms = MAX(stats->running_ms, now.running_ms);
+    stats->sent_bytes = MAX(stats->sent_bytes, now.sent_bytes);
+    stats->received_bytes = MAX(stats->received_bytes, now.received_bytes);
+    return meter->machine;
+}
+
 void usage_settle(struct op *op)
 {
     struct sandbox *sandbox = sandbox_of(op);

@@ -10,6 +10,7 @@
 #include "base/op.h"
 
 struct host;
+struct hutch_stats;
 struct machine;
 struct sandbox;
 
@@ -28,6 +29,12 @@ void usage_note(struct sandbox *sandbox, const char *reason);
 /* Takes the last reading of a machine that it is about to give up, and then ends the op's step. */
 void usage_conclude(struct sandbox *sandbox, const struct machine *machine, const char *state,
                     const char *reason, struct op *op);
+
+/*
+ * Raises the totals in `stats` to what the meter knows without blocking. Returns the machine that
+ * it is metering, whose cgroup has the rest of the CPU time; or NULL.
+ */
+const struct machine *usage_peek(const struct sandbox *sandbox, struct hutch_stats *stats);
 
 /* An undo step: takes the last reading, while there is still a machine to read. */
 void usage_settle(struct op *op);

@@ -75,6 +75,33 @@ void use_end(struct use *use)
     use_touch(sandbox);
 }
 
+static bool can_stir(const struct task *task)
+{
+    return task->sandbox->info->state == HUTCH_STATE_PAUSED && !task->sandbox->info->held;
+}
+
+static void on_stirred(struct task *task, const struct error *err)
+{
+    if (err)
+        sandbox_note_problem(task, err);
+}
+
+void use_note_traffic(struct use *use, bool awaited)
+{
+    struct sandbox *sandbox = use->sandbox;
+
+    if (!sandbox)
+        return;
+    sandbox->uses.changed = true;
+    use_touch(sandbox);
+    if (!awaited || task_is_pending(&sandbox->uses.stir) ||
+        (sandbox->info->state == HUTCH_STATE_RUNNING && list_empty(&sandbox->tasks)))
+        return;
+    sandbox->uses.stir =
+        (struct task){&task_resume, on_stirred, CALLER_DAEMON, "used", can_stir, .unasked = true};
+    task_submit(&sandbox->uses.stir, sandbox);
+}
+
 static void on_activity(void *op, const struct error *err, const void *result)
 {
     const struct agent_guest_activity_result *activity = result;

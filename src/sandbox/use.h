@@ -19,7 +19,7 @@ struct use {
 struct uses {
     struct list waiting, open;
     unsigned keeping_awake;
-    struct task wake;
+    struct task wake, stir;
 
     bool changed;    /* something has run since the last checkpoint */
     uint64_t cpu_us; /* of the guest's processes, as it last said; 0 if it has not */
@@ -33,6 +33,12 @@ void use_end(struct use *use);
 
 /* Counts this moment as a use. */
 void use_touch(struct sandbox *sandbox);
+
+/*
+ * Counts traffic on a use that is open. If the guest is `awaited` to act on it, that ends a pause,
+ * even one that is only beginning, unless it is held.
+ */
+void use_note_traffic(struct use *use, bool awaited);
 
 /* Wakes it, or recovers it, with nobody waiting. */
 void use_wake(struct sandbox *sandbox, const char *reason);

@@ -123,6 +123,16 @@ static uint64_t read_figure(const char *group, const char *file, const char *key
     return at ? strtoull(at + strlen(key), NULL, 10) : 0;
 }
 
+static struct cgroup_memory read_memory(const char *group, bool v2)
+{
+    uint64_t used = read_figure(group, v2 ? "memory.current" : "memory.usage_in_bytes", "");
+    uint64_t cached =
+        read_figure(group, "memory.stat", v2 ? "\nactive_file " : "total_active_file ") +
+        read_figure(group, "memory.stat", v2 ? "inactive_file " : "total_inactive_file ");
+
+    return (struct cgroup_memory){used - MIN(used, cached), cached};
+}
+
 void cgroup_parent_bound_memory(const struct cgroup_parent *parent, uint64_t *total_mib,
                                 uint64_t *free_mib)
 {
@@ -131,14 +141,11 @@ void cgroup_parent_bound_memory(const struct cgroup_parent *parent, uint64_t *to
 
     for (; text_starts(group, ROOT); *strrchr(group, '/') = '\0') {
         uint64_t limit = read_figure(group, v2 ? "memory.max" : "memory.limit_in_bytes", "");
-        uint64_t used, cached;
+        uint64_t used;
 
         if (limit == 0 || limit > INT64_MAX / 2)
             continue;
-        used = read_figure(group, v2 ? "memory.current" : "memory.usage_in_bytes", "");
-        cached = read_figure(group, "memory.stat", v2 ? "\nactive_file " : "total_active_file ") +
-                 read_figure(group, "memory.stat", v2 ? "inactive_file " : "total_inactive_file ");
-        used -= MIN(used, cached);
+        used = read_memory(group, v2).held_bytes;
         *total_mib = MIN(*total_mib, limit / MiB);
         *free_mib = MIN(*free_mib, (limit - MIN(limit, used)) / MiB);
     }
@@ -323,6 +330,13 @@ uint64_t cgroup_cpu_us(const char *folder)
 
     return read_figure(v1, "cpuacct.usage", "") / 1000
                ?: read_figure(v2, "cpu.stat", "usage_usec ");
+}
+
+struct cgroup_memory cgroup_memory(const char *folder)
+{
+    const char *group = fs_path("%s/" LINKS "/%d", folder, CGROUP_MEMORY);
+
+    return read_memory(group, access(fs_path("%s/memory.current", group), F_OK) == 0);
 }
 
 static int remove_one(void *links, const char *name, struct error *err)

@@ -67,5 +67,12 @@ uint64_t cgroup_count_oom_kills(const char *folder);
 /* The CPU time that members have used, whether or not they live; 0 if it is not counted. */
 uint64_t cgroup_cpu_us(const char *folder);
 
+struct cgroup_memory {
+    uint64_t held_bytes, cache_bytes;
+};
+
+/* What is charged to the group now: the file cache, and all the rest. */
+struct cgroup_memory cgroup_memory(const char *folder);
+
 /* Kills what is in the groups, and removes them. */
 int cgroup_remove(const char *folder, struct error *err);

@@ -43,7 +43,7 @@ int vmm_save_stopped(struct vmm *vmm, const char *folder, bool memory, struct er
         if (vmm->backend->save_stopped && vmm->backend->save_stopped(vmm, folder, err) < 0)
             return -1;
     }
-    return take(vmm, folder, "disk", vmm->size.disk_mib * MiB, err);
+    return take(vmm, folder, VMM_SAVED_DISK, vmm->size.disk_mib * MiB, err);
 }
 
 int vmm_save_end(struct vmm *vmm, const char *folder, bool memory, struct error *err)

@@ -25,6 +25,8 @@
 #include "vmm/host.h"
 #include "vmm/tail.h"
 
+#define VMM_SAVED_DISK "disk" /* in the folder that a machine is saved to */
+
 #define VMM_CONSOLE_MAX (64 * KiB)
 #define VMM_ERRORS_MAX (8 * KiB)
 

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #define PATIENCE_MS 300000
 #define BULK_SIZE (4ULL * HUTCH_STREAM_WINDOW + 123)
@@ -288,6 +289,37 @@ static void test_misuse_in_callback(void)
     expect(replies[1].code == 0);
 }
 
+static int next_descriptor(void)
+{
+    int fd = dup(STDERR_FILENO);
+
+    close(fd);
+    return fd;
+}
+
+static void test_descriptor(void)
+{
+    struct hutch_process_start_params server = {.sandbox = sandbox,
+                                                .argv = ARGV("nc", "-ll", "-p", "7", "-e", "cat")};
+    struct hutch_port_open_params echo = {.sandbox = sandbox, .port = 7};
+    const struct hutch_port_open_result *opened;
+    int unused = next_descriptor(), fd;
+    char heard[8];
+
+    expect(hutch_process_start(hutch, &server, NULL) == 0);
+    while (hutch_port_open(hutch, &echo, NULL) < 0)
+        expect(failed_with(HUTCH_ERR_CONNECTION_REFUSED));
+    expect(next_descriptor() == unused);
+
+    expect(hutch_port_open(hutch, &echo, &opened) == 0);
+    fd = (int)opened->descriptor;
+    hutch_free(opened);
+    expect(fd == unused && fcntl(fd, F_GETFD) == FD_CLOEXEC);
+    expect(write(fd, "hi", 2) == 2 && shutdown(fd, SHUT_WR) == 0);
+    expect(recv(fd, heard, sizeof heard, MSG_WAITALL) == 2 && memcmp(heard, "hi", 2) == 0);
+    close(fd);
+}
+
 static void test_destroy(void)
 {
     struct hutch_sandbox_ref ref = {sandbox};
@@ -348,6 +380,7 @@ int main(void)
     test_blocking_exec();
     test_blocking_streams();
     test_oversized_call();
+    test_descriptor();
     test_destroy();
     test_blocking_lifecycle();
     test_close_with_calls_under_way();

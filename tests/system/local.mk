@@ -23,3 +23,8 @@ check_PROGRAMS += test-survey
 test_survey_SOURCES = tests/system/programs/survey.c
 test_survey_CFLAGS = $(COMMON_CFLAGS)
 test_survey_LDFLAGS = -static -s
+
+check_PROGRAMS += test-port-server
+test_port_server_SOURCES = tests/system/programs/port_server.c
+test_port_server_CFLAGS = $(COMMON_CFLAGS)
+test_port_server_LDFLAGS = -static -s

@@ -5,6 +5,8 @@
 #include "rpc/value.h"
 
 struct call {
+    struct hutch *hutch;
+    const struct rpc_method *method;
     struct callback callback;
     struct list streams;
 };
@@ -17,14 +19,58 @@ struct waiter {
     struct error err;
 };
 
+static void deliver(struct call *call, const struct error *err, const void *result)
+{
+    struct hutch_error error = err ? client_public_error(err) : (struct hutch_error){0};
+
+    if (call->callback.deliver)
+        call->callback.deliver(&call->callback, err ? &error : NULL, result);
+}
+
+static void wake(const struct callback *callback, const struct hutch_error *error,
+                 const void *result)
+{
+    struct waiter *waiter = callback->arg;
+
+    waiter->answered = true;
+    waiter->failed = error != NULL;
+    if (error)
+        error_format(&waiter->err, error->code, 0, "%s", error->message);
+    else if (waiter->result)
+        *waiter->result = rpc_value_copy(waiter->type, result);
+}
+
+static bool wants_result(const struct callback *callback)
+{
+    return callback->deliver == wake ? ((struct waiter *)callback->arg)->result != NULL
+                                     : callback->deliver != NULL;
+}
+
+static void deliver_descriptor(struct call *call, struct hutch_port_open_result result)
+{
+    int fd = client_take_descriptor(call->hutch);
+    struct error err;
+
+    if (fd < 0) {
+        error_format(&err, HUTCH_ERR_BUSY, EMFILE, "cannot receive the descriptor");
+        deliver(call, &err, NULL);
+        return;
+    }
+    result.descriptor = (uint32_t)fd;
+    if (!wants_result(&call->callback))
+        close(fd);
+    deliver(call, NULL, &result);
+}
+
 static void on_reply(void *arg, const struct error *err, const void *result)
 {
     auto_free struct call *call = arg;
-    struct hutch_error error = err ? client_public_error(err) : (struct hutch_error){0};
 
     streams_free(&call->streams);
-    if (call->callback.deliver)
-        call->callback.deliver(&call->callback, err ? &error : NULL, result);
+    if (result && call->method == &rpc_method_port_open)
+        deliver_descriptor(call, *(const struct hutch_port_open_result *)result);
+    else
+        deliver(call, err, result);
 }
 
 uint32_t call_start(struct hutch *hutch, const struct rpc_method *method, const void *params,
@@ -34,6 +80,8 @@ uint32_t call_start(struct hutch *hutch, const struct rpc_method *method, const 
     struct error err;
     uint32_t id;
 
+    call->hutch = hutch;
+    call->method = method;
     list_init(&call->streams);
     if (callback)
         call->callback = *callback;
@@ -51,19 +99,6 @@ uint32_t call_start(struct hutch *hutch, const struct rpc_method *method, const 
 void hutch_cancel(struct hutch *hutch, uint32_t call)
 {
     rpc_cancel(&hutch->peer, call);
-}
-
-static void wake(const struct callback *callback, const struct hutch_error *error,
-                 const void *result)
-{
-    struct waiter *waiter = callback->arg;
-
-    waiter->answered = true;
-    waiter->failed = error != NULL;
-    if (error)
-        error_format(&waiter->err, error->code, 0, "%s", error->message);
-    else if (waiter->result)
-        *waiter->result = rpc_value_copy(waiter->type, result);
 }
 
 /* Like any call that fails to start, one that is refused takes its streams with it. */

@@ -16,7 +16,8 @@ struct hutch {
     struct error failure;
     struct hutch_error last_error; /* `failure`, as the user sees it */
 
-    struct list unclaimed; /* streams that no call has named yet */
+    struct list unclaimed;  /* streams that no call has named yet */
+    struct buf descriptors; /* ints, that have come ahead of their replies */
     uint8_t received[RECEIVE_MAX];
 };
 
@@ -38,6 +39,9 @@ int client_fail(struct hutch *hutch, const struct error *err);
 
 int client_check_connected(const struct hutch *hutch, struct error *err);
 int client_check_outside_callback(const struct hutch *hutch, struct error *err);
+
+/* The oldest descriptor that has arrived, or -1. */
+int client_take_descriptor(struct hutch *hutch);
 
 /* Blocks until something has been sent or received, or a signal is handled. */
 void client_advance(struct hutch *hutch);

@@ -127,6 +127,17 @@ static void lose(struct hutch *hutch, const struct error *why)
     hang_up(hutch, why);
 }
 
+int client_take_descriptor(struct hutch *hutch)
+{
+    int fd = -1;
+
+    if (hutch->descriptors.size > 0) {
+        memcpy(&fd, hutch->descriptors.data, sizeof fd);
+        buf_consume(&hutch->descriptors, sizeof fd);
+    }
+    return fd;
+}
+
 int hutch_close(struct hutch *hutch)
 {
     struct error err;
@@ -138,6 +149,9 @@ int hutch_close(struct hutch *hutch)
     error_format(&err, HUTCH_ERR_CANCELLED, 0, "the connection was closed by its owner");
     hang_up(hutch, &err);
     streams_free(&hutch->unclaimed);
+    while (hutch->descriptors.size > 0)
+        fd_close(&(int){client_take_descriptor(hutch)});
+    buf_fini(&hutch->descriptors);
     fd_close(&hutch->fd);
     free(hutch);
     return 0;
@@ -172,7 +186,8 @@ static bool receive(struct hutch *hutch, int flags)
 
     if (hutch->peer.closed)
         return false;
-    size = recv(hutch->fd, hutch->received, sizeof hutch->received, flags);
+    size = sock_receive_with(hutch->fd, hutch->received, sizeof hutch->received, flags,
+                             &hutch->descriptors);
     if (size < 0 && (errno == EAGAIN || errno == EINTR))
         return false;
     if (size <= 0) {

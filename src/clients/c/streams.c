@@ -13,6 +13,7 @@ struct stream {
     struct rpc_stream rpc;
     enum rpc_kind kind; /* RPC_UPLOAD or RPC_DOWNLOAD */
     hutch_data_fn *on_data;
+    hutch_end_fn *on_end;
     hutch_room_fn *on_room;
     void *arg;
 
@@ -102,12 +103,29 @@ static void deliver_data(struct rpc_stream *rpc, uint64_t offset, const void *da
     grant_credit(stream);
 }
 
+static void deliver_end(struct rpc_stream *rpc)
+{
+    struct stream *stream = container_of(rpc, struct stream, rpc);
+
+    if (stream->claimed && stream->on_end)
+        stream->on_end(stream->arg, rpc->id);
+}
+
 uint32_t hutch_download_open(struct hutch *hutch, hutch_data_fn *on_data, void *arg)
 {
     return open_stream(hutch, &(struct stream){.rpc.on_data = deliver_data,
+                                               .rpc.on_end = deliver_end,
                                                .kind = RPC_DOWNLOAD,
                                                .on_data = on_data,
                                                .arg = arg});
+}
+
+void hutch_download_on_end(struct hutch *hutch, uint32_t stream, hutch_end_fn *on_end)
+{
+    struct stream *download = find(hutch, stream, RPC_DOWNLOAD);
+
+    if (download)
+        download->on_end = on_end;
 }
 
 void hutch_download_hold(struct hutch *hutch, uint32_t stream, bool held)

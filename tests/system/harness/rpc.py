@@ -32,6 +32,7 @@ class Client:
         self.errors = []  # rpc.error notifications
         self.received = defaultdict(bytearray)
         self.first_offset = {}
+        self.ended = set()  # downloads
         self.credit = defaultdict(lambda: WINDOW)
         self.uploaded = defaultdict(int)
         self.grants_credit = True
@@ -83,6 +84,8 @@ class Client:
                 self.notify("stream.credit", stream=params["stream"], bytes=len(params["data"]))
         elif method == "stream.credit":
             self.credit[params["stream"]] += params["bytes"]
+        elif method == "stream.end":
+            self.ended.add(params["stream"])
         else:
             self.errors.append(params)
 

@@ -15,6 +15,9 @@
  *         Queues the call and returns its id. `done`, unless NULL, then runs exactly once, with
  *         either an error or a result. If the call cannot start, the id is 0 and `done` never runs.
  *
+ * The `descriptor` in the result of hutch_port_open() belongs to whoever is given that result, and
+ * hutch_free() does not close it.
+ *
  * Callbacks run only inside hutch_dispatch(), hutch_close() and blocking calls. What they are given
  * is valid until they return. A callback may use every function but those, which then do nothing
  * and fail with HUTCH_ERR_INVALID_STATE.
@@ -88,10 +91,14 @@ int hutch_dispatch(struct hutch *hutch);
 
 /* `offset` is where `data` lies in the source; a jump forward means that bytes were lost. */
 typedef void hutch_data_fn(void *arg, uint64_t offset, const void *data, size_t size);
+typedef void hutch_end_fn(void *arg, uint32_t stream);
 typedef void hutch_room_fn(void *arg, uint32_t stream);
 
 /* From the sandbox. Every byte is delivered before the call ends. */
 uint32_t hutch_download_open(struct hutch *hutch, hutch_data_fn *on_data, void *arg);
+
+/* For a download that can end before its call, as a port's do. `on_end` gets the same `arg`. */
+void hutch_download_on_end(struct hutch *hutch, uint32_t stream, hutch_end_fn *on_end);
 
 /* While a download is held its sender gets no credit, so at most a window more of it arrives. */
 void hutch_download_hold(struct hutch *hutch, uint32_t stream, bool held);
