@@ -5,6 +5,7 @@ dist_doc_DATA = \
 	docs/images.md \
 	docs/files.md \
 	docs/inspection.md \
+	docs/ports.md \
 	docs/processes.md \
 	docs/guest.md docs/install.md docs/libhutch.md docs/performance.md docs/sandboxes.md \
 	docs/sleep.md docs/snapshots.md \

@@ -6,6 +6,7 @@
 #include "daemon/routes.h"
 
 #include "base/clock.h"
+#include "base/fs.h"
 #include "base/mem.h"
 #include "daemon/server.h"
 #include "sandbox/sandbox.h"

@@ -14,7 +14,7 @@
 /* Calls that were already under way can still add to a backlog, up to this. */
 #define BACKLOG_FATAL (64 * MiB)
 
-struct parcel {
+struct enclosure {
     int fd;
     uint64_t at; /* where its reply begins, as `written` counts */
     struct list node;
@@ -28,20 +28,20 @@ static struct ev_loop *loop_of(const struct client *client)
 void client_reply_with(struct rpc_call *call, const void *result, int fd)
 {
     struct client *client = client_of(call);
-    struct parcel *parcel = mem_new(struct parcel);
+    struct enclosure *enclosure = mem_new(struct enclosure);
 
-    *parcel = (struct parcel){fd, client->written + client->peer.out.size};
-    list_append(&client->parcels, &parcel->node);
+    *enclosure = (struct enclosure){fd, client->written + client->peer.out.size};
+    list_append(&client->enclosures, &enclosure->node);
     client->server->descriptor_count++;
     rpc_reply(call, result);
 }
 
-static void drop_parcel(struct client *client, struct parcel *parcel)
+static void drop_enclosure(struct client *client, struct enclosure *enclosure)
 {
     client->server->descriptor_count--;
-    list_remove(&parcel->node);
-    close(parcel->fd);
-    free(parcel);
+    list_remove(&enclosure->node);
+    close(enclosure->fd);
+    free(enclosure);
 }
 
 /* Sends what the socket takes. Each descriptor goes on the first byte of its reply, alone. */
@@ -50,17 +50,17 @@ static int transmit(struct client *client)
     struct buf *out = &client->peer.out;
 
     while (out->size > 0) {
-        struct parcel *parcel = list_first(&client->parcels, struct parcel, node);
-        size_t ahead = parcel ? parcel->at - client->written : out->size;
+        struct enclosure *enclosure = list_first(&client->enclosures, struct enclosure, node);
+        size_t ahead = enclosure ? enclosure->at - client->written : out->size;
         ssize_t sent = ahead > 0 ? send(client->fd, out->data, ahead, MSG_NOSIGNAL)
-                                 : sock_send_with(client->fd, out->data, 1, parcel->fd);
+                                 : sock_send_with(client->fd, out->data, 1, enclosure->fd);
 
         if (sent < 0)
             return errno == EAGAIN || errno == EINTR ? 0 : -1;
         buf_consume(out, (size_t)sent);
         client->written += (size_t)sent;
         if (ahead == 0)
-            drop_parcel(client, parcel);
+            drop_enclosure(client, enclosure);
         else if ((size_t)sent < ahead)
             break;
     }
@@ -73,8 +73,8 @@ void client_close(struct client *client)
     struct error why;
 
     transmit(client);
-    list_each (parcel, &client->parcels, struct parcel, node)
-        drop_parcel(client, parcel);
+    list_each (enclosure, &client->enclosures, struct enclosure, node)
+        drop_enclosure(client, enclosure);
     (void)error_set(&why, HUTCH_ERR_UNAVAILABLE, "the client has gone");
     rpc_peer_close(&client->peer, &why);
     while ((sandbox = list_first(&client->ephemeral, struct sandbox, owner_node))) {
@@ -174,7 +174,7 @@ void client_accept(struct server *server, int fd)
     rpc_peer_init(&client->peer, &daemon_service, on_output);
     client->peer.in.wipes = true; /* for secret.set */
     list_init(&client->ephemeral);
-    list_init(&client->parcels);
+    list_init(&client->enclosures);
     list_append(&server->clients, &client->node);
     ev_io_init(&client->readable, on_readable, fd, EV_READ);
     ev_io_init(&client->writable, on_writable, fd, EV_WRITE);
