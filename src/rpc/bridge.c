@@ -90,6 +90,7 @@ static void on_readable(struct ev_loop *loop, ev_io *watcher, int events)
 
     if (room == 0) {
         ev_io_stop(loop, watcher);
+        note_traffic(bridge, true);
         return;
     }
     size = read(bridge->fd, block, MIN(room, sizeof block));

@@ -12,7 +12,8 @@
 struct bridge {
     /* Both directions have ended, or the socket has failed. It must lead to bridge_close(). */
     void (*on_done)(struct bridge *bridge, int errnum);
-    /* May be NULL. Something has passed; `awaited` if the peer has to act on it. */
+    /* May be NULL. Something has passed, or is waiting to; `awaited` if the peer has to act on it.
+     */
     void (*on_traffic)(struct bridge *bridge, bool awaited);
 
     struct rpc_stream in, out; /* to the socket, and from it */
