@@ -109,7 +109,8 @@ class Postgres:
             kind, size = struct.unpack("!cI", read_exactly(self.connection, 5))
             body = read_exactly(self.connection, size - 4)
             assert kind != b"E", body
-            rows += [body[6:].decode()] * (kind == b"D")
+            if kind == b"D":
+                rows.append(body[6:].decode())
         return rows
 
     def query(self, text):
