@@ -98,7 +98,7 @@ static void retire(struct forwarder *forwarder, struct tunnel *tunnel)
 
 static void gather(struct forwarder *forwarder, struct interests *interests)
 {
-    bool accepting = !forwarder->starved && find_closed(forwarder);
+    short arrivals = !forwarder->starved && find_closed(forwarder) ? POLLIN : 0;
 
     interests->daemon = (struct pollfd){hutch_fd(forwarder->hutch), hutch_events(forwarder->hutch)};
     interests->signals = (struct pollfd){forwarder->signals, POLLIN};
@@ -108,7 +108,7 @@ static void gather(struct forwarder *forwarder, struct interests *interests)
         interests->tunnels[i] = tunnel->hutch ? tunnel_interest(tunnel) : (struct pollfd){-1};
     }
     for (size_t i = 0; i < forwarder->listener_count; i++)
-        interests->listeners[i] = (struct pollfd){forwarder->listeners[i].fd, accepting * POLLIN};
+        interests->listeners[i] = (struct pollfd){forwarder->listeners[i].fd, arrivals};
 }
 
 static void take_turn(struct cli *cli, struct forwarder *forwarder)
