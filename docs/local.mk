@@ -4,6 +4,7 @@ dist_doc_DATA = \
 	docs/api.md docs/architecture.md docs/cli.md docs/configuration.md docs/development.md \
 	docs/images.md \
 	docs/files.md \
+	docs/storage.md \
 	docs/inspection.md \
 	docs/ports.md \
 	docs/processes.md \

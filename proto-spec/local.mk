@@ -2,6 +2,7 @@ schema_sources = \
 	proto-spec/agent.toml proto-spec/daemon.toml proto-spec/gate.toml proto-spec/guest.toml \
 	proto-spec/file.toml \
 	proto-spec/port.toml proto-spec/stats.toml \
+	proto-spec/space.toml \
 	proto-spec/network.toml proto-spec/secret.toml \
 	proto-spec/sandbox.toml proto-spec/state.toml proto-spec/stored.toml proto-spec/wire.toml \
 	proto-spec/image.toml proto-spec/unpacker.toml \

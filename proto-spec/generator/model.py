@@ -17,6 +17,7 @@ FILES = (
     "network",
     "secret",
     "image",
+    "space",
     "daemon",
     "agent",
     "gate",

@@ -13,6 +13,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 
 #define REMOVE_DEPTH_MAX 256 /* each level holds a descriptor */
 
@@ -258,6 +259,16 @@ int fs_clone_within(const char *from, const char *to, mode_t mode, uint64_t limi
 int fs_clone(const char *from, const char *to, mode_t mode, struct error *err)
 {
     return fs_clone_within(from, to, mode, UINT64_MAX, err);
+}
+
+int fs_measure(const char *path, struct fs_space *space, struct error *err)
+{
+    struct statvfs disk;
+
+    if (statvfs(path, &disk) < 0)
+        return error_sys(err, "cannot measure the free space in %s", path);
+    *space = (struct fs_space){disk.f_blocks * disk.f_frsize, disk.f_bavail * disk.f_frsize};
+    return 0;
 }
 
 bool fs_has_reflinks(const char *folder)

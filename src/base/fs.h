@@ -57,6 +57,13 @@ int fs_clone(const char *from, const char *to, mode_t mode, struct error *err);
 int fs_clone_within(const char *from, const char *to, mode_t mode, uint64_t limit,
                     struct error *err);
 
+struct fs_space {
+    uint64_t size, free; /* in bytes */
+};
+
+/* Of the file system that `path` is on. What it keeps for root alone is not free. */
+int fs_measure(const char *path, struct fs_space *space, struct error *err);
+
 /* Whether clones in this folder are reflinks. */
 bool fs_has_reflinks(const char *folder);
 

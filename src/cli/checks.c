@@ -11,6 +11,7 @@
 #include "image/kernel.h"
 #include "image/kvm.h"
 #include "image/stock.h"
+#include "image/volume.h"
 #include "rpc/encode.h"
 #include "rpc/schema.h"
 
@@ -84,6 +85,25 @@ static struct finding check_images(const struct patient *patient)
         image_free(image);
     }
     return names.size ? ok("%s", buf_text(&names)) : not_set_up(patient, "image", &err);
+}
+
+static struct finding check_reflinks(const struct patient *patient)
+{
+    const char *folder = patient->state_dir;
+    auto_free char *mount = mem_printf("start hutchd, or run 'hutch setup --state-dir %s'", folder);
+    auto_free char *make = mem_printf(
+        "stop hutchd, and run 'hutch setup --state-dir %s --reflink-store SIZE'", folder);
+
+    if (access(folder, W_OK | X_OK) < 0)
+        return skipped("cannot try them in %s: %m", folder);
+    if (volume_is_unmounted(folder))
+        return warning(mount, "the reflink store in %s is not mounted", folder);
+    if (fs_has_reflinks(folder))
+        return ok("snapshots and their clones share what they have not changed");
+    return warning(make,
+                   "%s has none, so each snapshot copies all of a sandbox's memory and disk, and "
+                   "each clone the disk; in a store, they cost only what has changed",
+                   folder);
 }
 
 static bool has_word(const char *words, const char *word)
@@ -259,6 +279,7 @@ const struct check checks[] = {
     {"smt", advise_smt},
     {"vm-creation", advise_vm_creation},
     {"timers", advise_timers},
+    {"reflinks", check_reflinks},
     {"state-mount", advise_state_mount},
     {"state-access", advise_state_access},
     {0},

@@ -31,10 +31,11 @@ hutch_SOURCES = \
 	src/cli/snapshot.c src/cli/snapshot.h \
 	src/cli/state.c \
 	src/cli/stats.c \
+	src/cli/space.c \
 	src/cli/table.c src/cli/table.h \
 	src/cli/terminal.c src/cli/terminal.h
 hutch_LDADD = $(hutch_libs) $(policy_libs) $(tree_libs) $(image_libs) $(rpc_libs) $(JANSSON_LIBS)
 
 pkglibexec_PROGRAMS += hutch-setup
 hutch_setup_SOURCES = src/cli/setup.c
-hutch_setup_LDADD = $(image_libs) $(rpc_libs) $(CURL_LIBS)
+hutch_setup_LDADD = $(image_libs) $(tree_libs) $(rpc_libs) $(CURL_LIBS)

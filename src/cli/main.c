@@ -95,6 +95,11 @@ static const struct command commands[] = {
      "Those that exist keep the one that they trust."},
     {"pool", cli_pool, "[set N]", "List the warm pools and the host's capacity, or resize a pool",
      "'set N' keeps N virtual machines of one image and size ready. 0 removes that pool."},
+    {"df", cli_df, "", "Show where the disk space went",
+     "EXCLUSIVE is what only that part holds. SHARED is held by something else too."},
+    {"prune", cli_prune, "", "Free the space of what can be rebuilt, or is of no more use",
+     "That is templates that nothing runs from, contents of images that have no name, and the\n"
+     "suspend snapshots of sandboxes that have woken. No other snapshot is touched."},
     {"bench", cli_bench, "[rpc|exec|create]...", "Measure latency on this host",
      "  rpc     a ping's round trip\n"
      "  exec    running 'true' in a warm sandbox\n"

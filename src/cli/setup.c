@@ -6,6 +6,7 @@
 #include "base/mem.h"
 #include "base/paths.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "image/digest.h"
 #include "image/download.h"
 
@@ -25,6 +26,7 @@ static const char usage[] =
     "  --state-dir DIR           the folder that hutchd will use (default: " DEFAULT_STATE_DIR ")\n"
     "  --image NAME              make only this image: busybox or debian; may be repeated\n"
     "  --kernel FILE.deb         use the kernel in this package: Linux 6.12 or later\n"
+    "  --reflink-store SIZE      move the folder into an XFS file of this size, such as 100G\n"
     "  --firecracker FILE        install Firecracker from this archive of a release\n"
     "  --firecracker-url URL     download that archive from here (or $" URL_VARIABLE ")\n"
     "  --firecracker-sha256 HEX  the archive's SHA-256, if it is not the pinned release\n"
@@ -36,6 +38,7 @@ static const struct option options[] = {
     {"state-dir", required_argument, NULL, 's'},
     {"image", required_argument, NULL, 'i'},
     {"kernel", required_argument, NULL, 'k'},
+    {"reflink-store", required_argument, NULL, 'x'},
     {"firecracker", required_argument, NULL, 'f'},
     {"firecracker-url", required_argument, NULL, 'u'},
     {"firecracker-sha256", required_argument, NULL, 'd'},
@@ -97,6 +100,10 @@ static int parse_and_run(int argc, char **argv, struct error *err)
             break;
         case 'k':
             setup.kernel_deb = optarg;
+            break;
+        case 'x':
+            if (units_mib(optarg, &setup.store_mib, err) < 0 || setup.store_mib == 0)
+                return misuse("a store's size is such as 100G, and not", optarg, err);
             break;
         case 'f':
             setup.firecracker.file = optarg;

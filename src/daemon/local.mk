@@ -5,6 +5,7 @@ hutchd_SOURCES = \
 	src/daemon/calls_network.c src/daemon/calls_secret.c \
 	src/daemon/calls_image.c \
 	src/daemon/calls_snapshot.c src/daemon/calls_state.c \
+	src/daemon/calls_space.c \
 	src/daemon/listing.c src/daemon/listing.h \
 	src/daemon/splice.c src/daemon/splice.h \
 	src/daemon/client.c src/daemon/client.h \

@@ -4,7 +4,9 @@
 #include "daemon/flags.h"
 #include "daemon/server.h"
 #include "image/catalog.h"
+#include "image/volume.h"
 #include "rpc/encode.h"
+#include "store/ballast.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -16,11 +18,12 @@
 /* Only from --probe, so that set-up can tell this from a probe that failed. */
 #define STATUS_FOLDER_IN_USE 2
 
-/* Makes the path absolute, and returns the descriptor that holds the lock, or -1. */
+/* Makes the path absolute, mounts its store, and returns a descriptor that holds the lock, or -1.
+ */
 static int lock_state_dir(char **path, struct error *err)
 {
     char *absolute = realpath(*path, NULL);
-    auto_close int fd = -1;
+    auto_close int volume = -1, fd = -1;
 
     if (!absolute && errno == ENOENT)
         return error_set(err, HUTCH_ERR_NOT_FOUND,
@@ -30,6 +33,9 @@ static int lock_state_dir(char **path, struct error *err)
     free(*path);
     *path = absolute;
 
+    volume = volume_lock(absolute, err);
+    if (volume < 0 || volume_mount(absolute, err) < 0)
+        return -1;
     fd = open(fs_path("%s/hutchd.lock", absolute), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     if (fd < 0)
         return error_sys(err, "cannot use %s", absolute);
@@ -67,6 +73,7 @@ static int serve(struct ev_loop *loop, const struct config *config, const bool *
 
     if (faults && faults_open(faults, err) < 0)
         return -1;
+    ballast_make_way(fs_path("%s/" STORE_FILE, config->settings.state_dir));
     if (server_init(&server, loop, config, err) == 0)
         host = host_open(loop, &config->settings, err);
     if (!host) {

@@ -13,6 +13,8 @@
 struct census {
     const char *state_dir;
     struct list images;
+    catalog_visit_fn *visit;
+    void *arg;
 };
 
 static int take_turn(const char *state_dir, struct error *err)
@@ -46,13 +48,14 @@ static int sweep_root(void *arg, const char *file, struct error *err)
             return 0;
     }
     fd = open(path, O_RDONLY | O_CLOEXEC);
-    return fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0 ? fs_remove(path, err) : 0;
+    return fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) == 0 ? census->visit(census->arg, path, err) : 0;
 }
 
 /* A record that cannot be read might point anywhere, so then nothing goes. */
-static int collect(const char *state_dir, struct error *err)
+static int each_unnamed(const char *state_dir, catalog_visit_fn *visit, void *arg,
+                        struct error *err)
 {
-    struct census census = {state_dir, LIST_INITIALIZER(census.images)};
+    struct census census = {state_dir, LIST_INITIALIZER(census.images), visit, arg};
     int result = count_tenant(&census, NULL, err)
                      ?: fs_each(fs_path(RECORD_TENANTS, state_dir), count_tenant, &census, err)
                      ?: fs_each(fs_path(RECORD_ROOTS, state_dir), sweep_root, &census, err);
@@ -61,12 +64,25 @@ static int collect(const char *state_dir, struct error *err)
     return result;
 }
 
+int catalog_each_unnamed(const char *state_dir, catalog_visit_fn *visit, void *arg,
+                         struct error *err)
+{
+    auto_close int turn = take_turn(state_dir, err);
+
+    return turn < 0 ? -1 : each_unnamed(state_dir, visit, arg, err);
+}
+
+static int remove_root(void *arg, const char *path, struct error *err)
+{
+    return fs_remove(path, err);
+}
+
 /* The change itself stands or falls without this. */
 static void tidy(const char *state_dir)
 {
     struct error err;
 
-    if (collect(state_dir, &err) < 0)
+    if (each_unnamed(state_dir, remove_root, NULL, &err) < 0)
         log_warn("images not collected", "error", err.message);
 }
 

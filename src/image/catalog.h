@@ -25,3 +25,9 @@ int catalog_remove(const char *state_dir, const char *tenant, const char *name,
 
 /* Unlinks the roots that have no name, and that no image_find() holds. A failure is logged. */
 void catalog_collect(const char *state_dir);
+
+typedef int catalog_visit_fn(void *arg, const char *path, struct error *err);
+
+/* Calls `visit` with each root that catalog_collect() would unlink, until it fails. */
+int catalog_each_unnamed(const char *state_dir, catalog_visit_fn *visit, void *arg,
+                         struct error *err);

@@ -25,6 +25,7 @@ libimage_a_SOURCES = \
 	src/image/stock_busybox.c \
 	src/image/stock_debian.c \
 	src/image/tool.c src/image/tool.h \
-	src/image/unpack.c src/image/unpack.h
+	src/image/unpack.c src/image/unpack.h \
+	src/image/volume.c src/image/volume.h src/image/volume_make.c
 
 image_libs = libimage.a $(ARCHIVE_LIBS) $(JANSSON_LIBS) $(CRYPTO_LIBS)

@@ -12,6 +12,7 @@
 #include "image/progress.h"
 #include "image/publish.h"
 #include "image/stock.h"
+#include "image/volume.h"
 
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -248,6 +249,24 @@ static int ensure_all(struct site *site, const struct setup *setup, struct error
     return 0;
 }
 
+static int ensure_store(struct site *site, uint32_t size_mib, struct error *err)
+{
+    auto_close int lock = volume_lock(site->state_dir, err);
+
+    if (lock < 0 || volume_mount(site->state_dir, err) < 0)
+        return -1;
+    if (size_mib == 0)
+        return 0;
+    if (fs_has_reflinks(site->state_dir)) {
+        progress_step("%s has reflinks already, and stays as it is", site->state_dir);
+        return 0;
+    }
+    site->changed = true;
+    if (volume_make(site->state_dir, size_mib, err) < 0)
+        return error_wrap(err, "cannot make a reflink store");
+    return volume_mount(site->state_dir, err);
+}
+
 static void on_wait(void)
 {
     progress_step("Waiting for another set-up of this state folder to end");
@@ -265,7 +284,8 @@ int setup_run(const struct setup *setup, struct error *err)
     if (geteuid() != 0)
         return error_set(err, HUTCH_ERR_PERMISSION_DENIED, "set-up needs root; run it with sudo");
     umask(022);
-    if (site_init(&site, setup->state_dir, err) < 0)
+    if (site_init(&site, setup->state_dir, err) < 0 ||
+        ensure_store(&site, setup->store_mib, err) < 0)
         return -1;
     lock = publish_lock(fs_path("%s/setup.lock", site.state_dir), on_wait, err);
     if (lock < 0)

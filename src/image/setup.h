@@ -8,6 +8,7 @@
 #include "base/error.h"
 
 #include <stdbool.h>
+#include <stdint.h>
 
 /* Zeroed, it asks for the pinned release, where KVM works. */
 struct setup_firecracker {
@@ -23,6 +24,7 @@ struct setup {
     const char *kernel_deb;    /* NULL to keep the kernel that is there, or else fetch Debian's */
     const char *const *images; /* names of stock images */
     size_t image_count;        /* 0 for all of them */
+    uint32_t store_mib;        /* of the reflink store to move into; 0 for none */
     struct setup_firecracker firecracker;
 };
 

@@ -5,13 +5,15 @@
 
 #include <inttypes.h>
 #include <string.h>
-#include <sys/statvfs.h>
+#include <sys/stat.h>
 #include <sys/sysinfo.h>
 
 #define SAMPLE_EVERY_S 1.0
 /* What a new machine is taken to use until the next sample shows the truth. */
 #define FIRST_MEMORY_MIB 64
 #define FIRST_DISK_MIB 8
+/* With less free than this, a guest could not even write out its disk for a snapshot. */
+#define DISK_FULL_MIB 16
 
 static const struct {
     const char *unit, *setting;
@@ -116,18 +118,23 @@ static void sample_now(struct capacity *capacity);
 void capacity_request(struct capacity *capacity, struct claim *claim, struct vmm_size size,
                       uint32_t wait_ms, struct op *op)
 {
+    bool short_of_disk = capacity->disk_free_mib < FIRST_DISK_MIB;
     struct error err;
 
     measure(capacity, claim, size);
     if (admit(claim, &err) == 0) {
         op_done(op, NULL);
-    } else if (wait_ms == 0 || err.code != HUTCH_ERR_NO_CAPACITY) {
+    } else if ((wait_ms == 0 && !short_of_disk) || err.code != HUTCH_ERR_NO_CAPACITY) {
         op_done(op, &err);
     } else {
         claim->waiter = op;
         list_append(&capacity->waiting, &claim->node);
         ev_timer_init(&claim->patience, on_patience_lost, wait_ms / 1e3, 0);
-        ev_timer_start(capacity->host->loop, &claim->patience);
+        claim->due_round = short_of_disk ? capacity->round + 1 : 0;
+        if (short_of_disk)
+            sample_now(capacity);
+        else
+            ev_timer_start(capacity->host->loop, &claim->patience);
     }
     /* Under churn the estimates pile up, though machines end as fast as they start. */
     if (capacity->memory_free_mib < (int64_t)capacity->sample.memory_free_mib / 2)
@@ -161,6 +168,35 @@ void capacity_release(struct claim *claim)
         return;
     set_held(claim, false);
     serve_waiting(claim->capacity);
+}
+
+void capacity_take_room(struct claim *claim, struct room room, struct op *op)
+{
+    claim->room = room;
+    claim->room.waiter = op;
+    list_append(&claim->capacity->rooms, &claim->room.node);
+    sample_now(claim->capacity);
+}
+
+void capacity_return_room(struct claim *claim)
+{
+    claim->capacity->rooms_mib -= claim->room.held_mib;
+    claim->room.held_mib = 0;
+}
+
+/* The need is an upper bound, so whoever may use the reserve is left to try. */
+static int grant_room(struct capacity *capacity, struct room *room, struct error *err)
+{
+    uint64_t free_mib = capacity->sample.disk_free_mib;
+
+    if (room->optional && free_mib < capacity->rooms_mib + room->need_mib)
+        return error_set(err, HUTCH_ERR_NO_SPACE,
+                         "skipped, as it could take the disk below its reserve; see 'hutch df'");
+    if (capacity->sample.disk_full)
+        return error_set(err, HUTCH_ERR_NO_SPACE, "the host's disk is full; see 'hutch df'");
+    room->held_mib = room->need_mib;
+    capacity->rooms_mib += room->held_mib;
+    return 0;
 }
 
 bool capacity_is_tight(const struct capacity *capacity)
@@ -202,19 +238,46 @@ static uint64_t meminfo_mib(struct buf *meminfo, const char *key)
     return line ? strtoull(line + strlen(key), NULL, 10) / KiB : 0;
 }
 
+/* The most that its snapshot can take. */
+static uint64_t weigh(const struct room *room)
+{
+    const struct vmm *vmm = room->vmm;
+    uint64_t mib = FIRST_DISK_MIB + (room->memory ? vmm->size.memory_mib : 0);
+    struct stat disk;
+
+    if (!vmm->host->reflinks && lstat(vmm_disk_path(vmm), &disk) == 0)
+        mib += (uint64_t)disk.st_blocks * S_BLKSIZE / MiB;
+    return mib;
+}
+
+/* Removes as many of the templates on offer as it takes. */
+static int measure_disk(struct capacity *capacity, struct fs_space *disk, struct error *err)
+{
+    const struct settings *settings = capacity->host->settings;
+
+    template_offer_sift(&capacity->offer);
+    do {
+        if (fs_measure(settings->state_dir, disk, err) < 0)
+            return -1;
+    } while (disk->free / MiB < settings->capacity.disk_reserve_mib + capacity->wanted_mib &&
+             template_offer_remove_next(&capacity->offer, err));
+    return 0;
+}
+
 static int take_sample(struct job *job, struct error *err)
 {
     struct capacity *capacity = container_of(job, struct capacity, job);
     const struct host *host = capacity->host;
     const struct capacity_settings *settings = &host->settings->capacity;
     auto_buf struct buf meminfo = {0};
-    struct statvfs disk;
+    struct fs_space disk;
     uint64_t memory_mib, memory_free_mib;
 
-    if (fs_read("/proc/meminfo", 64 * KiB, &meminfo, err) < 0)
+    list_each (room, &capacity->weighing, struct room, node)
+        room->need_mib = weigh(room);
+    if (fs_read("/proc/meminfo", 64 * KiB, &meminfo, err) < 0 ||
+        measure_disk(capacity, &disk, err) < 0)
         return -1;
-    if (statvfs(host->settings->state_dir, &disk) < 0)
-        return error_sys(err, "cannot measure %s", host->settings->state_dir);
     memory_mib = meminfo_mib(&meminfo, "MemTotal:");
     memory_free_mib = meminfo_mib(&meminfo, "MemAvailable:");
     cgroup_parent_bound_memory(&host->vmm.cgroups, &memory_mib, &memory_free_mib);
@@ -222,8 +285,9 @@ static int take_sample(struct job *job, struct error *err)
     capacity->fresh = (struct sample){
         .memory_mib = settings->memory_mib ?: beyond(memory_mib, settings->memory_reserve_mib),
         .memory_free_mib = beyond(memory_free_mib, settings->memory_reserve_mib),
-        .disk_mib = beyond(disk.f_blocks * disk.f_frsize / MiB, settings->disk_reserve_mib),
-        .disk_free_mib = beyond(disk.f_bavail * disk.f_frsize / MiB, settings->disk_reserve_mib),
+        .disk_mib = beyond(disk.size / MiB, settings->disk_reserve_mib),
+        .disk_free_mib = beyond(disk.free / MiB, settings->disk_reserve_mib),
+        .disk_full = disk.free < DISK_FULL_MIB * MiB,
     };
     return 0;
 }
@@ -235,15 +299,11 @@ static void set_budget(struct hutch_budget *budget, uint64_t host, double overco
     budget->limit = (uint64_t)((double)host * overcommit);
 }
 
-static void on_sampled(struct job *job, const struct error *err)
+static void believe_sample(struct capacity *capacity)
 {
-    struct capacity *capacity = container_of(job, struct capacity, job);
     const struct capacity_settings *settings = &capacity->host->settings->capacity;
     struct hutch_budget *budgets = capacity->budgets;
 
-    capacity->sampling = false;
-    if (err || !ev_is_active(&capacity->tick))
-        return;
     capacity->sample = capacity->fresh;
     capacity->memory_free_mib = (int64_t)capacity->sample.memory_free_mib;
     capacity->disk_free_mib = (int64_t)capacity->sample.disk_free_mib;
@@ -252,11 +312,67 @@ static void on_sampled(struct job *job, const struct error *err)
     serve_waiting(capacity);
 }
 
+/* If the sample falls short, has it taken again with templates to remove. Once in a round. */
+static bool shed_templates(struct capacity *capacity)
+{
+    if (capacity->offer.items)
+        return false;
+    capacity->wanted_mib = FIRST_DISK_MIB;
+    list_each (claim, &capacity->waiting, struct claim, node)
+        capacity->wanted_mib += claim->due_round ? FIRST_DISK_MIB : 0;
+    list_each (room, &capacity->weighing, struct room, node)
+        capacity->wanted_mib += room->need_mib;
+    if (capacity->fresh.disk_free_mib >= capacity->wanted_mib)
+        return false;
+    template_offer_begin(&capacity->offer, &capacity->host->templates, true);
+    workers_submit(capacity->host->engine.workers, &capacity->job);
+    return true;
+}
+
+/* Answers those who were waiting for this round, and begins another if anybody came too late. */
+static void end_round(struct capacity *capacity)
+{
+    bool again = !list_empty(&capacity->rooms);
+    struct error err;
+
+    capacity->sampling = false;
+    list_each (room, &capacity->weighing, struct room, node) {
+        list_remove(&room->node);
+        op_done(room->waiter, grant_room(capacity, room, &err) < 0 ? &err : NULL);
+    }
+    list_each (claim, &capacity->waiting, struct claim, node) {
+        if (claim->due_round == capacity->round)
+            ev_timer_start(capacity->host->loop, &claim->patience);
+        again |= claim->due_round > capacity->round;
+    }
+    if (again)
+        sample_now(capacity);
+}
+
+static void on_sampled(struct job *job, const struct error *err)
+{
+    struct capacity *capacity = container_of(job, struct capacity, job);
+    bool wanted = !err && ev_is_active(&capacity->tick);
+
+    if (wanted && shed_templates(capacity))
+        return;
+    template_offer_end(&capacity->offer);
+    if (wanted)
+        believe_sample(capacity);
+    end_round(capacity);
+}
+
 static void sample_now(struct capacity *capacity)
 {
-    if (!capacity->sampling)
-        workers_submit(capacity->host->engine.workers, &capacity->job);
+    if (capacity->sampling)
+        return;
     capacity->sampling = true;
+    capacity->round++;
+    list_each (room, &capacity->rooms, struct room, node) {
+        list_remove(&room->node);
+        list_append(&capacity->weighing, &room->node);
+    }
+    workers_submit(capacity->host->engine.workers, &capacity->job);
 }
 
 static void on_tick(struct ev_loop *loop, ev_timer *watcher, int events)
@@ -271,6 +387,8 @@ void capacity_init(struct capacity *capacity, struct host *host)
     capacity->host = host;
     capacity->job = (struct job){.run = take_sample, .done = on_sampled};
     list_init(&capacity->waiting);
+    list_init(&capacity->rooms);
+    list_init(&capacity->weighing);
     ev_timer_init(&capacity->tick, on_tick, SAMPLE_EVERY_S, SAMPLE_EVERY_S);
     set_budget(&capacity->budgets[RESOURCE_MACHINES], settings->sandboxes, 1);
     set_budget(&capacity->budgets[RESOURCE_CPUS], (uint64_t)get_nprocs(), settings->cpu_overcommit);
@@ -281,7 +399,7 @@ int capacity_start(struct capacity *capacity, struct error *err)
     if (take_sample(&capacity->job, err) < 0)
         return -1;
     ev_timer_start(capacity->host->loop, &capacity->tick);
-    on_sampled(&capacity->job, NULL);
+    believe_sample(capacity);
     return 0;
 }
 

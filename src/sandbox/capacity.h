@@ -5,12 +5,26 @@
  *
  * Pools draw on the same budget, but a sandbox is admitted as if they held nothing. They then give
  * back the excess.
+ *
+ * Nothing is refused for want of disk on the strength of an old sample. It waits for a fresh one,
+ * and if that falls short, templates are removed first.
  */
 #pragma once
 
-#include "vmm/vmm.h"
+#include "sandbox/template.h"
 
 enum resource { RESOURCE_MACHINES, RESOURCE_CPUS, RESOURCE_MEMORY, RESOURCE_DISK, RESOURCES };
+
+/* A machine's need of disk for a snapshot. */
+struct room {
+    const struct vmm *vmm;
+    bool memory;   /* its memory is to be saved too */
+    bool optional; /* it may not dip into the reserve */
+
+    uint64_t need_mib, held_mib; /* the first is the worker's */
+    struct op *waiter;
+    struct list node;
+};
 
 /* A zeroed one holds nothing. */
 struct claim {
@@ -21,6 +35,8 @@ struct claim {
     struct op *waiter;
     struct list node;
     ev_timer patience;
+    uint64_t due_round; /* its patience starts after that round of sampling */
+    struct room room;
 };
 
 struct capacity {
@@ -32,9 +48,15 @@ struct capacity {
     ev_timer tick;
     struct job job;
     bool sampling;
+    uint64_t round;
+    struct list rooms, weighing; /* those for the next round, and the worker's */
+    uint64_t rooms_mib;          /* what the snapshots under way may yet write */
+    uint64_t wanted_mib;         /* beyond the reserve, in this round */
+    struct template_offer offer;
     struct sample {
         uint64_t memory_mib, memory_free_mib, disk_mib, disk_free_mib;
-    } sample, fresh; /* the second is the worker's */
+        bool disk_full; /* even the reserve is gone */
+    } sample, fresh;    /* the second is the worker's */
 };
 
 void capacity_init(struct capacity *capacity, struct host *host);
@@ -54,6 +76,15 @@ void capacity_impose(struct capacity *capacity, struct claim *claim, struct vmm_
 
 /* Gives a claim up, or stops waiting for it. Harmless at any time. */
 void capacity_release(struct claim *claim);
+
+/*
+ * Ends the op's step when room has been set aside for a snapshot of the claim's machine, or with
+ * `no_space`. The caller sets the first three members of `room`. The step cannot be cancelled.
+ */
+void capacity_take_room(struct claim *claim, struct room room, struct op *op);
+
+/* Once the snapshot has been written, or given up. Harmless at any other time. */
+void capacity_return_room(struct claim *claim);
 
 /* Whether pools hold something that sandboxes need. */
 bool capacity_is_tight(const struct capacity *capacity);

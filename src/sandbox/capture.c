@@ -62,6 +62,22 @@ int capture_seal(struct snapshot *snapshot, struct error *err)
     piece(&sandbox_of(op)->machine->vmm, task_of(op)->snapshot->draft,                             \
           !task_of(op)->snapshot->info->disk_only, err)
 
+static void take_room(struct op *op)
+{
+    struct task *task = task_of(op);
+
+    capacity_take_room(&task->sandbox->claim,
+                       (struct room){&task->sandbox->machine->vmm, !task->snapshot->info->disk_only,
+                                     task->purpose == HUTCH_SNAPSHOT_KIND_CHECKPOINT},
+                       op);
+}
+
+static void return_room(struct op *op)
+{
+    capacity_return_room(&sandbox_of(op)->claim);
+    op_done(op, NULL);
+}
+
 static int draft(struct op *op, struct error *err)
 {
     return SAVE(vmm_save_begin, op, err);
@@ -194,6 +210,7 @@ static void retire(struct op *op)
 
 /* clang-format off */
 static const struct step snapshot_steps[] = {
+    {"room",    .run = take_room, .undo = return_room},
     {"draft",   .work = draft},
     {"stop",    .run = stop, .undo = proceed},
     {"dump",    .run = dump},
@@ -201,6 +218,7 @@ static const struct step snapshot_steps[] = {
     {"proceed", .run = proceed},
     {"time",    .run = take_times},
     {"seal",    .work = seal},
+    {"settle",  .run = return_room},
     {"record",  .run = record, .commits = true},
     {"enlist",  .run = enlist},
 };
@@ -212,11 +230,13 @@ static const struct step share_steps[] = {
 };
 
 static const struct step suspend_steps[] = {
+    {"room",   .run = take_room, .undo = return_room},
     {"draft",  .work = draft},
     {"stop",   .run = stop, .undo = proceed},
     {"dump",   .run = dump},
     {"copy",   .work = copy},
     {"seal",   .work = seal},
+    {"settle", .run = return_room},
     {"record", .run = record_suspension, .undo = retract_suspension, .commits = true},
     {"enlist", .run = enlist},
     {"meter",  .run = read_meter},

@@ -33,7 +33,7 @@ static int open_databases(struct host *host, struct error *err)
 {
     const struct settings *settings = host->settings;
 
-    host->store = store_open(host->loop, fs_path("%s/hutch.db", settings->state_dir), err);
+    host->store = store_open(host->loop, fs_path("%s/" STORE_FILE, settings->state_dir), err);
     if (!host->store ||
         vault_open(&host->vault, host->store, &settings->secrets, settings->state_dir, err) < 0)
         return -1;

@@ -28,10 +28,11 @@ libsandbox_a_SOURCES = \
 	src/sandbox/sandbox.c src/sandbox/sandbox.h \
 	src/sandbox/settings.h \
 	src/sandbox/snapshots.c src/sandbox/snapshots.h \
+	src/sandbox/space.c src/sandbox/space.h src/sandbox/prune.c \
 	src/sandbox/task.c src/sandbox/task.h \
 	src/sandbox/template.c src/sandbox/template.h \
 	src/sandbox/usage.c src/sandbox/usage.h \
 	src/sandbox/use.c src/sandbox/use.h
 
 sandbox_libs = libsandbox.a $(egress_libs) $(vmm_libs) $(net_libs) $(secret_libs) $(store_libs) \
-	$(image_libs) $(rpc_libs) $(EV_LIBS)
+	$(image_libs) $(tree_libs) $(rpc_libs) $(EV_LIBS)

@@ -11,6 +11,7 @@
 #include "store/snapshot.h"
 
 #include <stdio.h>
+#include <sys/stat.h>
 
 /* Checksums cannot show that a template never worked. */
 #define FAILED_RESTORES_MAX 3
@@ -19,7 +20,7 @@ struct template_entry {
     struct templates *templates;
     char key[TEMPLATE_KEY_SIZE];
     char *folder, *draft;
-    bool on_disk, ready;
+    bool on_disk, ready, withheld;
     unsigned failed_restores; /* in a row */
     struct list node, users;
 
@@ -39,6 +40,11 @@ static void prepare(struct template_entry *entry);
 static struct template_entry *entry_of(struct op *op)
 {
     return container_of(op, struct template_entry, op);
+}
+
+static bool is_busy(const struct template_entry *entry)
+{
+    return entry->withheld || op_busy(&entry->op);
 }
 
 static struct template_entry *entry_new(struct templates *templates, const char *key)
@@ -200,7 +206,7 @@ static void trim(struct templates *templates)
     list_each (entry, &templates->by_use, struct template_entry, node)
         count += entry->on_disk;
     list_each (entry, &templates->by_use, struct template_entry, node) {
-        if (!list_empty(&entry->users) || op_busy(&entry->op))
+        if (!list_empty(&entry->users) || is_busy(entry))
             continue;
         if (!entry->on_disk) {
             entry_free(entry);
@@ -283,10 +289,10 @@ void template_acquire(struct templates *templates, struct template_use *use,
 
     *use = (struct template_use){.authority = entry->authority, .entry = entry, .waiter = op};
     list_append(&entry->users, &use->node);
-    if (entry->ready) {
+    if (entry->ready && !entry->withheld) {
         use->folder = entry->folder;
         op_done(take_ptr(use->waiter), NULL);
-    } else if (!op_busy(&entry->op)) {
+    } else if (!is_busy(entry)) {
         prepare(entry);
     }
 }
@@ -313,6 +319,70 @@ void template_release(struct template_use *use, const struct error *failure)
         op_cancel(&entry->op, &why);
     }
     trim(entry->templates);
+}
+
+/* Offers. */
+
+void template_offer_begin(struct template_offer *offer, struct templates *templates, bool withhold)
+{
+    *offer =
+        (struct template_offer){mem_zalloc((templates->by_key.count + 1) * sizeof *offer->items)};
+    list_each (entry, &templates->by_use, struct template_entry, node) {
+        if (!entry->on_disk || !list_empty(&entry->users) || is_busy(entry))
+            continue;
+        entry->withheld = withhold;
+        offer->items[offer->count++] = (struct offered_template){
+            .folder = mem_strdup(entry->folder), .entry = withhold ? entry : NULL};
+    }
+}
+
+void template_offer_sift(struct template_offer *offer)
+{
+    for (size_t i = 0; i < offer->count; i++) {
+        struct stat memory;
+
+        offer->items[i].pinned =
+            stat(fs_path("%s/memory", offer->items[i].folder), &memory) == 0 && memory.st_nlink > 1;
+    }
+}
+
+bool template_offer_remove_next(struct template_offer *offer, struct error *err)
+{
+    for (size_t i = 0; i < offer->count; i++) {
+        struct offered_template *item = &offer->items[i];
+
+        if (item->pinned || item->removed)
+            continue;
+        item->removed = true;
+        offer->failed = fs_remove(item->folder, err) < 0;
+        return !offer->failed;
+    }
+    return false;
+}
+
+static void take_back(struct template_entry *entry, bool removed)
+{
+    entry->withheld = false;
+    if (removed) {
+        log_info("template removed", "template", entry->key);
+        entry->ready = entry->on_disk = false;
+    }
+    if (entry->ready)
+        answer(entry, NULL);
+    else if (is_awaited(entry))
+        prepare(entry);
+    trim(entry->templates);
+}
+
+void template_offer_end(struct template_offer *offer)
+{
+    for (size_t i = 0; i < offer->count; i++) {
+        if (offer->items[i].entry)
+            take_back(offer->items[i].entry, offer->items[i].removed);
+        free(offer->items[i].folder);
+    }
+    free(offer->items);
+    *offer = (struct template_offer){0};
 }
 
 /* The collection. */
@@ -352,7 +422,7 @@ int templates_load(struct templates *templates, struct error *err)
 bool templates_idle(const struct templates *templates)
 {
     list_each (entry, &templates->by_use, struct template_entry, node) {
-        if (op_busy(&entry->op))
+        if (is_busy(entry))
             return false;
     }
     return true;

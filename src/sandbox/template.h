@@ -5,7 +5,8 @@
  *
  * Templates are a cache. Each is named by a digest of everything that it depends on, is checked
  * against its checksums before a daemon first uses it, and is rebuilt if it is missing or damaged.
- * Beyond a number that the operator sets, those that were used longest ago are removed.
+ * Beyond a number that the operator sets, those that were used longest ago are removed. So are
+ * all that are not in use, if the disk runs low or somebody prunes.
  */
 #pragma once
 
@@ -37,6 +38,18 @@ struct template_use {
     struct list node;
 };
 
+/* The templates that nobody has a hold on, the least recently used first, lent to a worker. */
+struct template_offer {
+    struct offered_template {
+        char *folder;
+        bool pinned; /* machines run from its memory, so that its removal would free little */
+        bool removed;
+        struct template_entry *entry; /* if it is withheld */
+    } * items;
+    size_t count;
+    bool failed;
+};
+
 void templates_init(struct templates *templates, struct host *host);
 
 /* Finds those on disk, and removes the ones that are of no more use. Blocks. */
@@ -57,3 +70,15 @@ void template_acquire(struct templates *templates, struct template_use *use,
  * template is checked again before its next use. Harmless at any time.
  */
 void template_release(struct template_use *use, const struct error *failure);
+
+/* If they are withheld, whoever wants one waits until the offer ends. Only then may they go. */
+void template_offer_begin(struct template_offer *offer, struct templates *templates, bool withhold);
+
+/* Finds which are pinned. Blocks. */
+void template_offer_sift(struct template_offer *offer);
+
+/* Removes one that is not. Returns false if none is left, or with `failed` set. Blocks. */
+bool template_offer_remove_next(struct template_offer *offer, struct error *err);
+
+/* Harmless for a zeroed one. */
+void template_offer_end(struct template_offer *offer);

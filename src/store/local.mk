@@ -1,5 +1,6 @@
 noinst_LIBRARIES += libstore.a
 libstore_a_SOURCES = \
+	src/store/ballast.c src/store/ballast.h \
 	src/store/events.c src/store/events.h \
 	src/store/history.c src/store/history.h \
 	src/store/kinds.c src/store/kinds.h \

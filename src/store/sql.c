@@ -9,7 +9,9 @@
 
 void sql_describe(sqlite3 *db, struct error *err)
 {
-    bool full = sqlite3_errcode(db) == SQLITE_FULL;
+    bool full = sqlite3_errcode(db) == SQLITE_FULL ||
+                (sqlite3_errcode(db) == SQLITE_IOERR &&
+                 error_sys_code(sqlite3_system_errno(db)) == HUTCH_ERR_NO_SPACE);
 
     (void)error_set(err, full ? HUTCH_ERR_NO_SPACE : HUTCH_ERR_INTERNAL, "database: %s",
                     sqlite3_errmsg(db));

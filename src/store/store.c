@@ -1,13 +1,21 @@
 #include "store/store.h"
 
 #include "base/faults.h"
+#include "base/fs.h"
 #include "base/log.h"
+#include "base/map.h"
 #include "base/mem.h"
 #include "base/workers.h"
 #include "rpc/encode.h"
 #include "rpc/schema.h"
 #include "rpc/value.h"
+#include "store/ballast.h"
 #include "store/sql.h"
+
+/* After a failure: time for its waiters to take their changes back, and then between retries. */
+#define RESPITE_S 0.05
+#define RETRY_EVERY_S 1.0
+#define BALLAST_SLICES_MAX 4 /* for one attempt, since others may be taking what is freed */
 
 #define COLUMNS                                                                                    \
     "(key TEXT UNIQUE NOT NULL, tenant TEXT NOT NULL, caller TEXT NOT NULL, value BLOB NOT NULL);"
@@ -39,16 +47,21 @@ struct change {
 struct batch {
     struct list changes, waiters;
     bool durable;
+    bool deletes; /* and has not yet had its share of the ballast */
 };
 
 struct store {
     struct ev_loop *loop;
+    char *path;
+    bool ballasted; /* the writer's */
     sqlite3 *db;
     sqlite3_stmt *put[ARRAY_SIZE(tables)], *delete[ARRAY_SIZE(tables)];
 
     struct workers *writer;
     struct job job;
     ev_idle kick; /* never started, only fed: it runs once the current callbacks have */
+    ev_timer respite, retry;
+    bool failing, closing;
     struct batch batches[2];
     struct batch *open, *committing; /* the second is NULL while the writer is idle */
 };
@@ -75,9 +88,25 @@ static int apply(struct store *store, const struct change *change, struct error 
     return sql_run(statement, err);
 }
 
-static int commit(struct job *job, struct error *err)
+static void change_free(struct change *change)
 {
-    struct store *store = container_of(job, struct store, job);
+    list_remove(&change->node);
+    free(change->key);
+    free(change->tenant);
+    free(change->caller);
+    buf_fini(&change->value);
+    free(change);
+}
+
+static void clear(struct batch *batch)
+{
+    list_each (change, &batch->changes, struct change, node)
+        change_free(change);
+    batch->durable = batch->deletes = false;
+}
+
+static int transact(struct store *store, struct error *err)
+{
     int result = sql_execute(store->db,
                              store->committing->durable ? "PRAGMA synchronous = FULL; BEGIN"
                                                         : "PRAGMA synchronous = NORMAL; BEGIN",
@@ -85,22 +114,29 @@ static int commit(struct job *job, struct error *err)
 
     if (faults_strike("commit", true) == FAULT_FAIL)
         result = error_set(err, HUTCH_ERR_INTERNAL, "a fault was injected");
-    list_each (change, &store->committing->changes, struct change, node) {
+    list_each (change, &store->committing->changes, struct change, node)
         result = result ?: apply(store, change, err);
-        free(change->key);
-        free(change->tenant);
-        free(change->caller);
-        buf_fini(&change->value);
-        free(change);
-    }
-    list_init(&store->committing->changes);
-    store->committing->durable = false;
     return sql_conclude(store->db, result, err);
+}
+
+static int commit(struct job *job, struct error *err)
+{
+    struct store *store = container_of(job, struct store, job);
+    int slices = store->committing->deletes ? BALLAST_SLICES_MAX : 0;
+
+    while (transact(store, err) < 0) {
+        if (err->code != HUTCH_ERR_NO_SPACE || slices-- == 0 || !ballast_spend(store->path))
+            return -1;
+        store->ballasted = false;
+    }
+    clear(store->committing);
+    store->ballasted = store->ballasted || ballast_fill(store->path);
+    return 0;
 }
 
 static void submit(struct store *store)
 {
-    if (store->committing ||
+    if (store->committing || ev_is_active(&store->respite) ||
         (list_empty(&store->open->changes) && list_empty(&store->open->waiters)))
         return;
     store->committing = store->open;
@@ -108,19 +144,62 @@ static void submit(struct store *store)
     workers_submit(store->writer, &store->job);
 }
 
+/* Puts a failed batch's changes ahead of the open one's. Of those to one row, only the last stays.
+ */
+static void carry_over(struct batch *failed, struct batch *open)
+{
+    struct map rows = {0};
+
+    list_each (change, &open->changes, struct change, node) {
+        list_remove(&change->node);
+        list_append(&failed->changes, &change->node);
+    }
+    list_each (change, &failed->changes, struct change, node) {
+        const char *row = fs_path("%d %s", change->table, change->key);
+        struct change *earlier = map_take(&rows, map_text(row));
+
+        list_remove(&change->node);
+        list_append(earlier ? &earlier->node : &open->changes, &change->node);
+        map_put(&rows, map_text(row), change);
+        if (earlier)
+            change_free(earlier);
+    }
+    map_fini(&rows);
+    open->durable |= failed->durable;
+    clear(failed);
+}
+
 static void on_committed(struct job *job, const struct error *err)
 {
     struct store *store = container_of(job, struct store, job);
     struct store_waiter *waiter;
 
-    if (err)
+    if (err && (!store->failing || store->closing))
         log_error("changes were not saved", "error", err->message);
+    if (!err && store->failing)
+        log_info("changes are saved again");
+    store->failing = err != NULL;
     while ((waiter = list_first(&store->committing->waiters, struct store_waiter, node))) {
         list_remove(&waiter->node);
         waiter->done(waiter, err);
     }
+    if (err && !store->closing) {
+        carry_over(store->committing, store->open);
+        ev_timer_again(store->loop, &store->respite);
+        ev_timer_again(store->loop, &store->retry);
+    }
+    clear(store->committing);
     store->committing = NULL;
     submit(store);
+}
+
+static void on_timer(struct ev_loop *loop, ev_timer *watcher, int events)
+{
+    struct store *store = watcher->data;
+
+    ev_timer_stop(loop, watcher);
+    if (watcher == &store->retry || !list_empty(&store->open->waiters))
+        submit(store);
 }
 
 static void on_kick(struct ev_loop *loop, ev_idle *watcher, int events)
@@ -153,6 +232,7 @@ void store_put(struct store *store, enum store_table table, const char *key, str
 void store_delete(struct store *store, enum store_table table, const char *key)
 {
     queue(store, table, key);
+    store->open->deletes = true;
 }
 
 void store_wait(struct store *store, struct store_waiter *waiter)
@@ -206,7 +286,11 @@ struct store *store_open(struct ev_loop *loop, const char *path, struct error *e
 
     store->loop = loop;
     store->job = (struct job){.run = commit, .done = on_committed};
+    store->path = mem_strdup(path);
     ev_idle_init(&store->kick, on_kick);
+    ev_timer_init(&store->respite, on_timer, 0, RESPITE_S);
+    ev_timer_init(&store->retry, on_timer, 0, RETRY_EVERY_S);
+    store->respite.data = store->retry.data = store;
     for (size_t i = 0; i < ARRAY_SIZE(store->batches); i++) {
         list_init(&store->batches[i].changes);
         list_init(&store->batches[i].waiters);
@@ -218,6 +302,7 @@ struct store *store_open(struct ev_loop *loop, const char *path, struct error *e
         store_close(store);
         return NULL;
     }
+    store->ballasted = ballast_fill(path);
     return store;
 }
 
@@ -225,6 +310,9 @@ void store_close(struct store *store)
 {
     if (!store)
         return;
+    store->closing = true;
+    ev_timer_stop(store->loop, &store->respite);
+    ev_timer_stop(store->loop, &store->retry);
     submit(store);
     workers_free(store->writer);
     ev_idle_stop(store->loop, &store->kick);
@@ -233,5 +321,6 @@ void store_close(struct store *store)
         sqlite3_finalize(store->delete[i]);
     }
     sqlite3_close(store->db);
+    free(store->path);
     free(store);
 }

@@ -6,6 +6,10 @@
  * death at once, and the host's from the next checkpoint. One that changes a secret or a
  * snapshot survives both at once, or a power cut would bring back a value that was revoked, or lose
  * what a caller was told is safe.
+ *
+ * Changes that could not be committed are tried again, ahead of later ones, so the database always
+ * catches up with the loop. Whoever is told of a failure and takes its change back must queue the
+ * row that says so. On a full disk, deletions are paid for from the ballast.
  */
 #pragma once
 
@@ -13,6 +17,8 @@
 #include "base/list.h"
 
 #include <ev.h>
+
+#define STORE_FILE "hutch.db"
 
 enum store_table {
     STORE_SANDBOXES,
@@ -47,5 +53,5 @@ void store_put(struct store *store, enum store_table table, const char *key, str
                const void *value);
 void store_delete(struct store *store, enum store_table table, const char *key);
 
-/* Calls the waiter when the changes made in this turn of the loop have been committed, or lost. */
+/* Calls the waiter when the changes made in this turn of the loop are committed, or have failed. */
 void store_wait(struct store *store, struct store_waiter *waiter);

@@ -1,5 +1,5 @@
 noinst_LIBRARIES += libtree.a
-libtree_a_SOURCES = $(tree_sources)
+libtree_a_SOURCES = $(tree_sources) src/tree/ledger.c src/tree/ledger.h
 tree_sources = \
 	src/tree/pack.c src/tree/pack.h \
 	src/tree/unpack.c src/tree/unpack.h \
