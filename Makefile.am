@@ -32,6 +32,7 @@ include src/tree/local.mk
 include src/image/local.mk
 include src/unpacker/local.mk
 include src/puller/local.mk
+include src/builder/local.mk
 include src/store/local.mk
 include src/policy/local.mk
 include src/secret/local.mk

@@ -2,7 +2,7 @@ dist_doc_DATA = \
 	docs/backends.md \
 	docs/events.md docs/secrets.md docs/network.md \
 	docs/api.md docs/architecture.md docs/cli.md docs/configuration.md docs/development.md \
-	docs/images.md \
+	docs/building.md docs/images.md \
 	docs/files.md \
 	docs/storage.md \
 	docs/inspection.md \

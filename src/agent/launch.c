@@ -12,6 +12,7 @@
 #include "agent/sandbox.h"
 #include "agent/trust.h"
 #include "agent/user.h"
+#include "base/guest.h"
 #include "base/mem.h"
 #include "base/text.h"
 
@@ -23,7 +24,6 @@
 #include <sys/ioctl.h>
 #include <sys/wait.h>
 
-#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define CHILD_STACK_SIZE (64 * KiB)
 #define NUDGE_EVERY_MS 50
 #define NUDGES_MAX 200
@@ -185,7 +185,7 @@ pid_t launch(const struct command *command, const struct cgroup *cgroup, const i
     static _Alignas(max_align_t) char stack[CHILD_STACK_SIZE];
     auto_with(environment_fini) struct environment env = {0};
     struct child child = {command, cgroup, stdio, &env, .err = err};
-    const struct hutch_pair defaults[] = {{"HOME", child.user.home}, {"PATH", DEFAULT_PATH}};
+    const struct hutch_pair defaults[] = {{"HOME", child.user.home}, {"PATH", GUEST_PATH}};
     auto_close int pipe_end = -1;
     int ends[2];
     pid_t pid;

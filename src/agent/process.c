@@ -154,7 +154,9 @@ static void record_exit(struct process *process, int status)
     process->info.ending = ending_of(process, signal);
     process->info.exit_code = (uint32_t)(signal ? 128 + signal : WEXITSTATUS(status));
     process->info.signal = (uint32_t)signal;
-    if (process->tree_killed) {
+    if (process->no_orphans)
+        cgroup_kill(process->cgroup);
+    if (process->tree_killed || process->no_orphans) {
         process->state = PROCESS_CLEARING;
         set_deadline(process, CLEARING_MAX_S);
     } else {
@@ -322,6 +324,7 @@ static void enlist(struct process *process, const struct process_spec *spec, pid
     if (!spec->id)
         random_id(id);
     process->id = mem_strdup(spec->id ?: id);
+    process->no_orphans = spec->no_orphans;
     process->info = (struct hutch_process){
         .process = process->id,
         .pid = (uint32_t)pid,

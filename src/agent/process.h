@@ -21,7 +21,7 @@ struct process_spec {
     struct command command;
     uint64_t timeout_ms;
     struct hutch_bytes stdin_data;
-    bool keep_stdin, service;
+    bool keep_stdin, service, no_orphans;
 };
 
 /* Put it in a process's `waiters`. It is taken out again before it is called. */
@@ -46,7 +46,7 @@ struct process {
         PROCESS_REPORTED,  /* its id is free, but a caller who missed the report can still attach */
         PROCESS_FORGOTTEN, /* it goes once nobody holds it */
     } standing;
-    bool tree_killed, sent_sigkill, timed_out;
+    bool no_orphans, tree_killed, sent_sigkill, timed_out;
     unsigned holds;
     uint64_t started_us, deadline_us; /* on a clock that stops while the guest is frozen */
     struct cgroup *cgroup;

@@ -15,6 +15,7 @@
         .timeout_ms = (params)->timeout_ms,                                                        \
         .stdin_data = (params)->stdin_data,                                                        \
         .keep_stdin = (keep),                                                                      \
+        .no_orphans = (params)->no_orphans,                                                        \
         .service = (params)->service,                                                              \
     })
 

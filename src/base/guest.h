@@ -23,5 +23,8 @@
 #define GUEST_MAC_TEXT "02:68:75:74:63:68"
 #define GUEST_MTU 1500
 
+/* For commands whose environment has none. */
+#define GUEST_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
 /* For every guest. A panic ends the VMM, as a reboot does. */
 #define GUEST_KERNEL_ARGS "quiet panic=-1"

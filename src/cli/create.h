@@ -20,6 +20,7 @@
     {0, "ttl", "DURATION", flag_ms, &(params)->ttl_ms, "end the sandbox after this long"}, \
     SCHEDULE_FLAGS(params), \
     WAIT_FLAG(params), \
+    {0, "no-start", NULL, flag_switch, &(params)->no_start, "skip the image's start command"}, \
     {0, "idempotency-key", "KEY", flag_text, &(params)->idempotency_key, \
      "a repeat with this key gets the same sandbox"}
 

@@ -157,6 +157,9 @@ static const struct command commands[] = {
     {"image import", cli_image_import, "FILE NAME", "Make an image from an archive",
      "FILE is a tar archive, or - for standard input: an OCI layout, the output of `docker save`,\n"
      "or a root. It may be compressed. It may also be the folder of an OCI layout."},
+    {"image build", cli_image_build, "-t NAME CONTEXT", "Make an image from a Dockerfile",
+     "CONTEXT is the folder that COPY reads. RUN has no network beyond what --allow gives it."},
+    {"image cache", cli_image_cache, "", "List or clear the cache of builds"},
     {"image ls", list, "", "List images"},
     {"image inspect", inspect, "IMAGE", "Describe an image, as JSON"},
     {"image tag", tag, "IMAGE NAME", "Point a name at an image"},

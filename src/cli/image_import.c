@@ -128,6 +128,8 @@ int cli_image_import(struct cli *cli)
 {
     auto_with(upload_fini) struct upload upload = {.relay.cli = cli};
     struct hutch_image_config config = {0};
+    auto_arena struct arena arena = {0};
+    struct start_flags start = {0};
     const struct flag flags[] = {
         {0, "format", "FORMAT", flag_format, &upload.params.format, "oci, docker or root"},
         {0, "pick", "NAME", flag_text, &upload.params.pick, "of several images, the one so named"},
@@ -137,6 +139,7 @@ int cli_image_import(struct cli *cli)
         {0, "entrypoint", "WORD", flag_list, &config.entrypoint,
          "replace its ENTRYPOINT; repeat it"},
         {0, "cmd", "WORD", flag_list, &config.cmd, "replace its CMD; repeat it"},
+        START_FLAGS(&start),
         JSON_FLAG(&upload.json),
         {0},
     };
@@ -144,7 +147,8 @@ int cli_image_import(struct cli *cli)
 
     flags_parse(cli, flags, (struct operands){2, 2});
     upload.params.name = cli->argv[1];
-    if (config.env.count || config.user || config.cwd || config.entrypoint.count ||
+    config.start = cli_image_start(cli, &arena, &start);
+    if (config.start || config.env.count || config.user || config.cwd || config.entrypoint.count ||
         config.cmd.count)
         upload.params.config = &config;
     status = cli_connect(cli) ?: send_file(&upload, cli->argv[0]) ?: report(&upload);

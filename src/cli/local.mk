@@ -2,6 +2,8 @@ bin_PROGRAMS += hutch
 hutch_SOURCES = \
 	src/cli/advice.c src/cli/advice.h \
 	src/cli/bench.c \
+	src/cli/build.c src/cli/build.h src/cli/build_actions.c src/cli/build_cache.c \
+	src/cli/conduit.c src/cli/conduit.h src/cli/image_start.c \
 	src/cli/checks.c src/cli/checks.h \
 	src/cli/cli.c src/cli/cli.h \
 	src/cli/cp.c src/cli/cp.h src/cli/cp_tree.c \
@@ -34,7 +36,7 @@ hutch_SOURCES = \
 	src/cli/space.c \
 	src/cli/table.c src/cli/table.h \
 	src/cli/terminal.c src/cli/terminal.h
-hutch_LDADD = $(hutch_libs) $(policy_libs) $(tree_libs) $(image_libs) $(rpc_libs) $(JANSSON_LIBS)
+hutch_LDADD = $(hutch_libs) $(policy_libs) $(tree_libs) $(builder_libs) $(rpc_libs) $(JANSSON_LIBS)
 
 pkglibexec_PROGRAMS += hutch-setup
 hutch_setup_SOURCES = src/cli/setup.c

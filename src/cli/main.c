@@ -80,7 +80,7 @@ static const struct command commands[] = {
      "The copies have the sandbox's settings. A flag replaces that whole setting, but -e adds."},
     {"rollback", cli_rollback, "SANDBOX SNAPSHOT",
      "Put a snapshot in place of a sandbox's memory and disk"},
-    {"image", cli_image, "pull | import | ls | inspect | tag | rm ...",
+    {"image", cli_image, "pull | import | build | cache | ls | inspect | tag | rm ...",
      "Bring in container images, and name them", "Each of those has its own --help."},
     {"secret", cli_secret, "set NAME | ls | rm NAME...",
      "Keep credentials that sandboxes can use but not read",

@@ -21,6 +21,7 @@ struct image {
     /* Defaults for commands, from `info`. `user` and `cwd` may be NULL. */
     struct hutch_pairs env;
     const char *user, *cwd;
+    const struct hutch_image_start *start; /* NULL if it has none, or that is not wanted */
 
     int hold; /* if above 0, a descriptor whose lock keeps the file from being collected */
     struct list node;
@@ -42,6 +43,12 @@ int image_list(const char *state_dir, const char *tenant, struct list *images, s
 void image_list_fini(struct list *images);
 
 bool image_matches(const struct image *image, const struct reference *reference);
+
+/* Stands for all of it that is in a template. The config is only there with a start command. */
+static inline const char *image_essence(const struct image *image)
+{
+    return image->start ? image->info->id : image->digest;
+}
 
 static inline void image_release(struct image **image)
 {

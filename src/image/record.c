@@ -46,6 +46,14 @@ static json_t *describe_words(struct hutch_strings words)
     return array;
 }
 
+static json_t *describe_start(const struct hutch_image_start *start)
+{
+    if (!start)
+        return NULL;
+    return json_pack("{s:o, s:o*, s:I}", "command", describe_words(start->command), "ready",
+                     describe_words(start->ready), "timeout_ms", (json_int_t)start->timeout_ms);
+}
+
 /* An image's id is the digest of this, so a new key must be left out where it says nothing. */
 static json_t *describe(const char *root_digest, const struct hutch_image_config *config)
 {
@@ -53,10 +61,10 @@ static json_t *describe(const char *root_digest, const struct hutch_image_config
 
     for (size_t i = 0; i < config->env.count; i++)
         json_object_set_new(env, config->env.items[i].key, json_string(config->env.items[i].value));
-    return mem_check(json_pack("{s:s, s:o, s:s*, s:s*, s:o*, s:o*}", "digest", root_digest, "env",
-                               env, "user", config->user, "cwd", config->cwd, "entrypoint",
-                               describe_words(config->entrypoint), "cmd",
-                               describe_words(config->cmd)));
+    return mem_check(json_pack(
+        "{s:s, s:o, s:s*, s:s*, s:o*, s:o*, s:o*}", "digest", root_digest, "env", env, "user",
+        config->user, "cwd", config->cwd, "entrypoint", describe_words(config->entrypoint), "cmd",
+        describe_words(config->cmd), "start", describe_start(config->start)));
 }
 
 static char *identify(const char *root_digest, const struct hutch_image_config *config)
@@ -86,11 +94,25 @@ static bool parse_env(json_t *object, struct hutch_pairs *env)
     return json_is_object(object);
 }
 
+static bool parse_start(json_t *object, struct hutch_image_start *start)
+{
+    start->timeout_ms = (uint32_t)json_integer_value(json_object_get(object, "timeout_ms"));
+    return oci_words(json_object_get(object, "command"), &start->command) &&
+           oci_words(json_object_get(object, "ready"), &start->ready);
+}
+
+static void start_fini(struct hutch_image_start *start)
+{
+    free((void *)start->command.items);
+    free((void *)start->ready.items);
+}
+
 /* Completes `info` from the description, and gives `image` a copy. */
 static bool parse(json_t *description, const char *state_dir, struct hutch_image info,
                   struct image *image)
 {
     auto_with(oci_config_fini) struct hutch_image_config config = {0};
+    auto_with(start_fini) struct hutch_image_start start = {0};
     json_t *env, *entrypoint = NULL, *cmd = NULL;
     auto_buf struct buf encoded = {0};
     auto_free char *id = NULL;
@@ -103,8 +125,9 @@ static bool parse(json_t *description, const char *state_dir, struct hutch_image
                     &entrypoint, "cmd", &cmd, "name", &info.name, "source", &info.digest) < 0 ||
         !digest_is_valid(root_digest) || (info.digest && !oci_digits(info.digest)) ||
         !parse_env(env, &config.env) || !oci_words(entrypoint, &config.entrypoint) ||
-        !oci_words(cmd, &config.cmd))
+        !oci_words(cmd, &config.cmd) || !parse_start(json_object_get(description, "start"), &start))
         return false;
+    config.start = start.command.count ? &start : NULL;
 
     memcpy(image->digest, root_digest, DIGEST_SIZE);
     image->path = mem_printf(RECORD_ROOT, state_dir, root_digest);
@@ -136,6 +159,7 @@ static int read_file(const char *state_dir, const char *tenant, const char *path
     image->env = image->info->config->env;
     image->user = image->info->config->user;
     image->cwd = image->info->config->cwd;
+    image->start = image->info->config->start;
     *found = take_ptr(image);
     return 0;
 }

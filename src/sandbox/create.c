@@ -24,6 +24,8 @@ static int find_image(struct op *op, struct error *err)
         return snapshot_check(sandbox->origin, err);
     sandbox->image = image_find(sandbox->host->settings->state_dir, sandbox->info->tenant,
                                 sandbox->info->image, err);
+    if (sandbox->image && sandbox->params->no_start)
+        sandbox->image->start = NULL;
     return sandbox->image ? 0 : -1;
 }
 
@@ -50,6 +52,8 @@ static struct machine *take_spare(struct sandbox *sandbox)
 {
     struct pools *pools = &sandbox->host->pools;
 
+    if (!sandbox->origin && sandbox->image->start != sandbox->image->info->config->start)
+        return NULL;
     if (!sandbox->origin)
         return pools_take(pools, sandbox->image, sandbox_size(sandbox));
     if (is_cold(sandbox) == sandbox->origin->info->disk_only)

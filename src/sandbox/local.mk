@@ -29,6 +29,7 @@ libsandbox_a_SOURCES = \
 	src/sandbox/settings.h \
 	src/sandbox/snapshots.c src/sandbox/snapshots.h \
 	src/sandbox/space.c src/sandbox/space.h src/sandbox/prune.c \
+	src/sandbox/startup.c src/sandbox/startup.h \
 	src/sandbox/task.c src/sandbox/task.h \
 	src/sandbox/template.c src/sandbox/template.h \
 	src/sandbox/usage.c src/sandbox/usage.h \

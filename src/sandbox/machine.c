@@ -94,8 +94,19 @@ static void start(struct machine *machine, const char *image, const char *snapsh
     begin(machine, snapshot && !machine->vmm.cold ? machine_restore_plan : machine_boot_plan, op);
 }
 
-void machine_boot(struct machine *machine, const char *image, struct op *op)
+static void introduce(struct machine *machine, const struct authority *authority)
 {
+    struct agent_guest_trust_params trust = {authority->pem, authority->subject_hash};
+
+    machine->trust = rpc_value_copy(&rpc_type_guest_trust_params, &trust);
+    id_keep(machine->authority, authority->id);
+}
+
+void machine_boot(struct machine *machine, const char *image, const struct authority *authority,
+                  struct op *op)
+{
+    if (authority)
+        introduce(machine, authority);
     start(machine, image, NULL, op);
 }
 
@@ -122,14 +133,6 @@ void machine_start_template(struct machine *machine, const struct image *image,
     start(machine, image->path, template->folder, op);
 }
 
-static void introduce(struct machine *machine, const struct authority *authority)
-{
-    struct agent_guest_trust_params trust = {authority->pem, authority->subject_hash};
-
-    machine->trust = rpc_value_copy(&rpc_type_guest_trust_params, &trust);
-    id_keep(machine->authority, authority->id);
-}
-
 void machine_start_snapshot(struct machine *machine, const struct snapshot *snapshot, bool cold,
                             struct op *op)
 {
@@ -150,10 +153,8 @@ void machine_start_snapshot(struct machine *machine, const struct snapshot *snap
     start(machine, snapshot->image, snapshot->folder, op);
 }
 
-void machine_save(struct machine *machine, const char *snapshot, const struct authority *authority,
-                  struct op *op)
+void machine_save(struct machine *machine, const char *snapshot, struct op *op)
 {
-    introduce(machine, authority);
     machine->export_to = snapshot;
     begin(machine, machine_save_plan, op);
 }

@@ -69,8 +69,12 @@ void machine_watch(struct machine *machine);
  */
 void machine_free(struct machine *machine, const struct error *why);
 
-/* Each starts it. What they are given must last until the operation has ended. */
-void machine_boot(struct machine *machine, const char *image, struct op *op);
+/*
+ * Each starts it. What they are given must last until the operation has ended. `authority`, which
+ * the guest is to trust, may be NULL.
+ */
+void machine_boot(struct machine *machine, const char *image, const struct authority *authority,
+                  struct op *op);
 void machine_start_template(struct machine *machine, const struct image *image,
                             const struct template_use *template, struct op *op);
 void machine_start_snapshot(struct machine *machine, const struct snapshot *snapshot, bool cold,
@@ -80,12 +84,8 @@ void machine_start_snapshot(struct machine *machine, const struct snapshot *snap
 struct stored_snapshot_manifest machine_describe(const struct machine *machine,
                                                  const char *image_digest);
 
-/*
- * Saves one that was booted into a new folder, once it trusts `authority`. It is then good for
- * nothing else.
- */
-void machine_save(struct machine *machine, const char *snapshot, const struct authority *authority,
-                  struct op *op);
+/* Saves one that was booted into a new folder. It is then good for nothing else. */
+void machine_save(struct machine *machine, const char *snapshot, struct op *op);
 
 /* Pauses one that has just started. With `warm`, which needs a template's guest, warms it first. */
 void machine_park(struct machine *machine, bool warm, struct op *op);

@@ -329,7 +329,6 @@ static const struct step restore_steps[] = {
 };
 
 static const struct step save_steps[] = {
-    {"trust",   .run = trust,    .cancel = forget_request, .timeout_ms = AGENT_TIMEOUT_MS},
     {"quiesce", .run = quiesce,  .cancel = forget_request, .timeout_ms = AGENT_TIMEOUT_MS},
     {"hang up", .run = hang_up},
     {"pause",   .run = pause_vm, .cancel = forget_command, .timeout_ms = VMM_TIMEOUT_MS},

@@ -301,7 +301,7 @@ static struct machine *take_from(struct pool *pool, const struct image *image)
         if (op_busy(&spare->op))
             continue;
         /* The name has moved to another image since this one was made. */
-        if (image && !text_equal(spare->image->digest, image->digest)) {
+        if (image && !text_equal(image_essence(spare->image), image_essence(image))) {
             discard(spare);
             continue;
         }

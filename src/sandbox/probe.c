@@ -25,7 +25,7 @@ static struct trial *trial_of(struct op *op)
 
 static void boot(struct op *op)
 {
-    machine_boot(trial_of(op)->machine, trial_of(op)->image->path, op);
+    machine_boot(trial_of(op)->machine, trial_of(op)->image->path, NULL, op);
 }
 
 static void forget_machine(struct op *op)

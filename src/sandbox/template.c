@@ -8,6 +8,7 @@
 #include "rpc/value.h"
 #include "sandbox/host.h"
 #include "sandbox/machine.h"
+#include "sandbox/startup.h"
 #include "store/snapshot.h"
 
 #include <stdio.h>
@@ -29,9 +30,12 @@ struct template_entry {
     char image_digest[DIGEST_SIZE];
     struct vmm_size size;
     const struct authority *authority;
+    struct hutch_image_config *config; /* if it has a start command */
 
     struct op op;
     struct machine *machine;
+    struct startup startup;
+    bool second_boot;
     uint64_t began_us;
 };
 
@@ -66,6 +70,7 @@ static void entry_free(struct template_entry *entry)
 {
     map_take(&entry->templates->by_key, map_text(entry->key));
     list_remove(&entry->node);
+    rpc_value_free(entry->config);
     free(entry->image_path);
     free(entry->folder);
     free(entry->draft);
@@ -105,14 +110,39 @@ static void boot(struct op *op)
     struct template_entry *entry = entry_of(op);
 
     entry->machine = machine_new(entry->templates->host, entry->size, on_machine_failure, entry);
-    machine_boot(entry->machine, entry->image_path, op);
+    machine_boot(entry->machine, entry->image_path, entry->authority, op);
+}
+
+static void set_up(struct op *op)
+{
+    struct template_entry *entry = entry_of(op);
+
+    if (entry->config)
+        startup_set_up(entry->machine, entry->config, op);
+    else
+        op_done(op, NULL);
+}
+
+static void start(struct op *op)
+{
+    struct template_entry *entry = entry_of(op);
+
+    if (entry->config)
+        startup_run(&entry->startup, entry->machine, entry->config->start, op);
+    else
+        op_done(op, NULL);
+}
+
+static void stop_starting(struct op *op)
+{
+    startup_cancel(&entry_of(op)->startup);
 }
 
 static void save(struct op *op)
 {
     struct template_entry *entry = entry_of(op);
 
-    machine_save(entry->machine, entry->draft, entry->authority, op);
+    machine_save(entry->machine, entry->draft, op);
 }
 
 static void forget_machine(struct op *op)
@@ -142,6 +172,8 @@ static const struct step check_steps[] = {
 static const struct step build_steps[] = {
     {"clear",   .work = erase, .undo_work = erase_draft},
     {"boot",    .run = boot, .cancel = forget_machine, .undo = retire},
+    {"setup",   .run = set_up, .cancel = forget_machine},
+    {"start",   .run = start, .cancel = stop_starting},
     {"save",    .run = save, .cancel = forget_machine},
     {"retire",  .run = retire},
     {"publish", .work = publish, .undo_work = erase},
@@ -167,7 +199,11 @@ static const struct hutch_logs *copy_logs(struct template_entry *entry)
 {
     struct hutch_logs logs = machine_logs(entry->machine);
     const char *step = entry->machine->failed_step ?: entry->op.failed_step;
+    auto_buf struct buf console = {0};
 
+    buf_append(&console, logs.console.data, logs.console.size);
+    buf_append(&console, entry->startup.output.data, entry->startup.output.size);
+    logs.console = (struct hutch_bytes){console.data, console.size};
     logs.failure = &(struct hutch_failure){.step = step};
     return rpc_value_copy(&rpc_type_logs, &logs);
 }
@@ -217,18 +253,30 @@ static void trim(struct templates *templates)
     }
 }
 
+/* Under emulation, one boot in several hundred panics for no fault of the image's. */
+static bool deserves_second_boot(const struct template_entry *entry, const struct error *err)
+{
+    return err && text_equal(entry->op.failed_step, "boot") && entry->machine->vmm.panicked &&
+           !entry->second_boot;
+}
+
 static void on_built(struct op *op, const struct error *err)
 {
     struct template_entry *entry = entry_of(op);
+    bool again = deserves_second_boot(entry, err) && is_awaited(entry);
 
+    if (again)
+        log_warn("template will be booted again", "template", entry->key, "error", err->message);
     if (!err)
         log_info("template built", "template", entry->key, "ms",
                  log_number((clock_steady_us() - entry->began_us) / 1000));
 
+    entry->second_boot = again;
     entry->failed_restores = 0;
     /* Whoever came after the build was given up gets a new one. */
-    if (!err || err->code != HUTCH_ERR_CANCELLED)
+    if (!err || (err->code != HUTCH_ERR_CANCELLED && !again))
         answer(entry, err);
+    buf_fini(&entry->startup.output);
     machine_free(take_ptr(entry->machine), err);
 
     if (is_awaited(entry))
@@ -262,8 +310,8 @@ void template_key(const struct templates *templates, const struct image *image,
                   struct vmm_size size, char key[TEMPLATE_KEY_SIZE])
 {
     auto_free char *facts =
-        mem_printf("%s %u %u %u %s", image->digest, size.cpus, size.memory_mib, size.disk_mib,
-                   templates->host->egress.authorities.current->id);
+        mem_printf("%s %u %u %u %s", image_essence(image), size.cpus, size.memory_mib,
+                   size.disk_mib, templates->host->egress.authorities.current->id);
     char digest[DIGEST_SIZE];
 
     digest_bytes(facts, strlen(facts), digest);
@@ -282,6 +330,8 @@ void template_acquire(struct templates *templates, struct template_use *use,
         entry->image_path = mem_strdup(image->path);
         memcpy(entry->image_digest, image->digest, DIGEST_SIZE);
         entry->size = size;
+        if (image->start)
+            entry->config = rpc_value_copy(&rpc_type_image_config, image->info->config);
         entry->authority = templates->host->egress.authorities.current;
     }
     list_remove(&entry->node);

@@ -1,7 +1,7 @@
 /*
- * A template is the snapshot of a guest that has just booted: one for each image, size and
- * certificate authority, from
- * which all their sandboxes are restored.
+ * A template is the snapshot of a guest that has just booted, and run its image's start command if
+ * there is one. There is one for each image, size and certificate authority, from which all their
+ * sandboxes are restored.
  *
  * Templates are a cache. Each is named by a digest of everything that it depends on, is checked
  * against its checksums before a daemon first uses it, and is rebuilt if it is missing or damaged.

@@ -141,6 +141,7 @@ void recipe_amend(struct recipe *recipe, const struct hutch_image_config *change
         set_variable(&config->env, changes->env.items[i]);
     config->user = changes->user ?: config->user;
     config->cwd = changes->cwd ?: config->cwd;
+    config->start = changes->start;
     if (changes->entrypoint.count)
         config->entrypoint = changes->entrypoint;
     if (changes->entrypoint.count || changes->cmd.count)

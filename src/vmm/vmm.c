@@ -267,7 +267,8 @@ static int explain_exit(struct vmm *vmm, struct error *err)
                          tail_find(&vmm->errors, "", line, sizeof line) ? line : "no message");
     if (tail_find(&vmm->errors, "terminating on signal", line, sizeof line))
         return error_set(err, code, "the VMM was told to stop: %s", line);
-    if (tail_find(&vmm->console, "Kernel panic - ", line, sizeof line))
+    vmm->panicked = tail_find(&vmm->console, "Kernel panic - ", line, sizeof line);
+    if (vmm->panicked)
         return error_set(err, code, "the guest's kernel panicked: %s", line);
     return error_set(err, code, "the guest rebooted or powered off%s",
                      end.si_pid ? "" : ", or its VMM was killed");

@@ -62,6 +62,7 @@ struct vmm {
 
     char id[ID_SIZE];
     struct tail console, errors;
+    bool panicked; /* the guest's kernel did, and that is what ended it */
 
     struct vmm_host *host;
     const struct vmm_backend *backend;

@@ -5,6 +5,7 @@ unit_tests_SOURCES = \
 	tests/unit/main.c tests/unit/unit.h tests/unit/wire.c tests/unit/wire.h \
 	tests/unit/rig.c tests/unit/rig.h tests/unit/test_filter.c tests/unit/test_slot.c \
 	tests/unit/test_conn.c \
+	tests/unit/test_context.c tests/unit/test_dockerfile.c \
 	tests/unit/test_dns.c tests/unit/test_gate_filter.c tests/unit/test_route.c \
 	tests/unit/test_answer.c tests/unit/test_authority.c tests/unit/test_channel.c \
 	tests/unit/test_buf.c tests/unit/test_codec.c tests/unit/test_error.c tests/unit/test_events.c \
@@ -21,7 +22,7 @@ unit_tests_SOURCES = \
 	tests/unit/test_vectors.c tests/unit/test_vmm.c tests/unit/test_workers.c
 unit_tests_CPPFLAGS = $(AM_CPPFLAGS) -DVECTORS_PATH='"$(abs_srcdir)/proto-spec/vectors.json"' \
 	-DFIRECRACKER_RECORDING='"$(abs_srcdir)/tests/unit/firecracker.json"'
-unit_tests_LDADD = $(egress_libs) $(resolver_libs) $(store_libs) $(image_libs) $(net_libs) $(gate_libs) \
+unit_tests_LDADD = $(egress_libs) $(resolver_libs) $(store_libs) $(builder_libs) $(net_libs) $(gate_libs) \
 	$(policy_libs) $(vmm_libs) $(rpc_libs) $(EV_LIBS) $(JANSSON_LIBS) $(CMOCKA_LIBS)
 
 # These replace the gate's connections, so they cannot share a program with the tests of those.
