@@ -109,7 +109,10 @@ static int send_file(struct upload *upload, const char *path)
     if (faccessat(fd, "oci-layout", F_OK, 0) < 0)
         return cli_fail("%s is a folder, but no OCI layout; pipe tar's output to import a root",
                         path);
-    return send_output(upload, (const char *[]){"tar", "-c", "-f", "-", "-C", path, "oci-layout",
+    /* Links are followed, which is safe only because a layout's digests say what they must hold. */
+    if (upload->params.format && upload->params.format != HUTCH_IMAGE_FORMAT_OCI)
+        return cli_fail("%s is a folder, so its format can only be oci", path);
+    return send_output(upload, (const char *[]){"tar", "-chf", "-", "-C", path, "oci-layout",
                                                 "index.json", "blobs", NULL});
 }
 

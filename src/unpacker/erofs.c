@@ -305,7 +305,7 @@ static int write_inode(struct volume *volume, const struct placement *placement,
         inode.xattr_words = (uint16_t)((node->xattrs.size - XATTRS_HEADER_SIZE) / 4 + 1);
     if (S_ISCHR(node->mode) || S_ISBLK(node->mode))
         inode.block_or_device =
-            (node->minor & 0xff) | (node->major & 0xfff) << 8 | (node->minor & ~0xffU) << 12;
+            (node->minor & 0xff) | node->major << 8 | (node->minor & ~0xffU) << 12;
     else if (placement->size > placement->tail_size)
         inode.block_or_device = (uint32_t)first_block(volume, placement);
 

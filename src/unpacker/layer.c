@@ -199,6 +199,10 @@ static int store_attributes(struct tree *tree, struct archive_entry *entry, stru
     if ((uint64_t)archive_entry_uid(entry) >= UINT32_MAX ||
         (uint64_t)archive_entry_gid(entry) >= UINT32_MAX)
         return invalid(err, "its owner or group is out of range");
+    if ((S_ISCHR(node->mode) || S_ISBLK(node->mode)) &&
+        (archive_entry_rdevmajor(entry) > EROFS_MAJOR_MAX ||
+         archive_entry_rdevminor(entry) > EROFS_MINOR_MAX))
+        return invalid(err, "its device number is out of range");
     node->uid = (uint32_t)archive_entry_uid(entry);
     node->gid = (uint32_t)archive_entry_gid(entry);
     node->mode =

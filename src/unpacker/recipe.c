@@ -161,6 +161,19 @@ static json_t *names_of(json_t *entry)
                             json_object_get(notes, "io.containerd.image.name"));
 }
 
+static bool agree_on(json_t *a, json_t *b, const char *key)
+{
+    return json_equal(json_object_get(a, key), json_object_get(b, key));
+}
+
+/* In index.json, entries of one name, or of none, are one image's platforms. */
+static bool is_one_image(json_t *a, json_t *b)
+{
+    if (json_object_get(a, "Config"))
+        return agree_on(a, b, "Config");
+    return agree_on(a, b, "digest") || json_equal(names_of(a), names_of(b));
+}
+
 /* Returns those of that name. Without a name, all must be one image, or one's platforms. */
 static json_t *narrow(json_t *entries, const char *pick, struct error *err)
 {
@@ -179,12 +192,13 @@ static json_t *narrow(json_t *entries, const char *pick, struct error *err)
             buf_printf(&known, "%s%s", known.size ? ", " : "", json_string_value(name) ?: "");
             wanted |= pick && reference_equal(pick, json_string_value(name) ?: "");
         }
-        several |= i > 0 && !json_equal(names, names_of(first)) &&
-                   !json_equal(json_object_get(entry, "digest"), json_object_get(first, "digest"));
+        several |= !is_one_image(entry, first);
         if (wanted)
             json_array_append(chosen, entry);
     }
-    if (!pick && several)
+    if (!pick && several && known.size == 0)
+        (void)invalid(err, "it holds several images, and none has a name to pick it by");
+    else if (!pick && several)
         (void)invalid(err, "it holds several images; pick one of: %.300s", buf_text(&known));
     else if (pick && json_array_size(chosen) == 0)
         (void)invalid(err, "it holds no image named '%.100s', but: %.300s", pick, buf_text(&known));

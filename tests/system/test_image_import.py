@@ -7,6 +7,7 @@ import lzma
 import os
 import random
 import signal
+import tarfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -132,6 +133,39 @@ def test_what_umoci_and_skopeo_make(daemon, client, tmp_path):
     assert "wrong digest" in refusal(client, saved.replace(b"\x002\n\x00", b"\x003\n\x00")).message
     assert imported(client, saved, format="root")["config"] == {}
     assert b"no OCI layout" in daemon.cli("image", "import", bundle, "x", check=False).stderr
+
+
+def test_what_docker_saves(daemon, client, tmp_path):
+    def manifest(*images):
+        listed = [{"Config": c, "RepoTags": None, "Layers": layers} for c, layers in images]
+        return entry("manifest.json", json.dumps(listed).encode())
+
+    wanted = imported(client, ROOT)["id"]
+    layout = layout_of(ROOT, ROOT, pack=bytes)
+    config, layer, _ = (f"blobs/sha256/{name[7:]}" for name in layout.blobs)
+    files = layout.files()
+
+    # Since Docker 25 it is also an OCI layout, whose index may list what is not there.
+    layout.name({"digest": digest(b"absent"), "size": 6}, "absent")
+    new = [entry(*item) for item in layout.files().items()]
+    assert imported(client, tar(*new, manifest((config, [layer] * 2))))["id"] == wanted
+
+    # Before that, a repeated layer was a link.
+    name, layers = f"{config[-64:]}.json", ["1/layer.tar", "2/layer.tar"]
+    old = [symlink(layers[1], "../1/layer.tar"), entry(layers[0], ROOT), entry(name, files[config])]
+    assert imported(client, tar(*old, manifest((name, layers))))["id"] == wanted
+    untagged = manifest((name, layers), ("other.json", layers))
+    assert "several images" in refusal(client, tar(*old, untagged)).message
+
+
+def test_a_layouts_blobs_may_be_links(daemon, client, tmp_path):
+    layout = layout_of(ROOT).write(tmp_path / "layout")
+    for blob in list((layout / "blobs/sha256").iterdir()):
+        blob.symlink_to(blob.rename(tmp_path / blob.name))
+    daemon.cli("image", "import", layout, "linked")
+    assert contents(extract(daemon, "linked", tmp_path / "root")) == FILES
+    # Or else whatever they lead to would be in the image.
+    assert daemon.cli("image", "import", "--format=root", layout, "x", check=False).returncode
 
 
 def test_one_of_several_is_picked_and_its_config_amended(daemon, client):
@@ -284,6 +318,7 @@ def test_bad_input_is_named_and_leaves_the_name_as_it_was(daemon, client):
         (tar(entry("n" * 256)), "over 255 bytes"),
         (tar(entry("d/" * 2000 + "f")), "folders deep"),
         (tar(entry("a", uid=1 << 32)), "out of range"),
+        (tar(entry("a", type=tarfile.CHRTYPE, devmajor=4097, devminor=3)), "out of range"),
         (tar(entry("a", xattrs={"user.a": b"x" * 70_000})), "attributes are too large"),
     ]:
         error = refusal(client, archive)
@@ -388,3 +423,36 @@ def test_a_whole_distribution_comes_through(daemon, client, tmp_path):
     assert surveys[0] == surveys[1]
     assert len(surveys[0]) > 5000
     assert root_of(daemon, "whole").stat().st_size < debian.stat().st_size * 1.1
+
+
+@pytest.mark.thorough
+def test_odd_trees_are_sound_file_systems(daemon, client, tmp_path):
+    noise = random.Random(2)
+    alphabet = "!-.0a~\x7f\udc80\udcff"
+    odd = {"".join(noise.choices(alphabet, k=noise.choice([1, 2, 3, 255]))) for _ in range(20_000)}
+    files = {f"odd/{name}": noise.randbytes(noise.randrange(9)) for name in odd - {".", ".."}}
+    # Folders and files that end on each side of a block's end, and of the room for a tail.
+    for size in range(1, 256):
+        files |= {
+            f"fill/{size}/{name}": b"" for name in [*(f"{n:0242}" for n in range(15)), "z" * size]
+        }
+    files |= {f"size/{n}": noise.randbytes(n) for n in [*range(1970, 2000), *range(4090, 4100)]}
+    noted = {f"user.{n}": b"v" * n for n in range(400)} | {"user.big": b"x" * 40_000}
+    lower = tar(
+        folder(".", xattrs=noted),
+        *(entry(*item) for item in files.items()),
+        entry("usr/lib/noted", b"tail", noted),
+        entry("usr/lib/gone"),
+        symlink("lib", "usr/lib"),
+        symlink("far", "x" * 4095),
+        entry("flip/old"),
+    )
+    upper = tar(entry("lib/.wh.gone"), hard_link("lib/twin", "lib/noted"), entry("flip"))
+    imported(client, layout_of(lower, upper, tar(folder("flip"), entry("flip/new"))).tar())
+    assert contents(extract(daemon, "image", tmp_path / "root")) == files | {
+        "usr/lib/noted": b"tail",
+        "usr/lib/twin": b"tail",
+        "lib": "usr/lib",
+        "far": "x" * 4095,
+        "flip/new": b"",
+    }
