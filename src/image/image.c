@@ -93,8 +93,10 @@ static int not_found(const struct list *images, const char *name, struct error *
     if (list.size == 0)
         return error_set(err, HUTCH_ERR_IMAGE_NOT_FOUND,
                          "no image is named '%s', and there are none yet; run `hutch setup`", name);
-    return error_set(err, HUTCH_ERR_IMAGE_NOT_FOUND, "no image is named '%s'; the images are: %s",
-                     name, buf_text(&list));
+    return error_set(
+        err, HUTCH_ERR_IMAGE_NOT_FOUND,
+        "no image is named '%s'; `hutch image pull` fetches one, and the images are: %s", name,
+        buf_text(&list));
 }
 
 static int search(const char *state_dir, const char *tenant, const char *name,

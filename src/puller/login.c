@@ -4,13 +4,17 @@
 #include "base/mem.h"
 #include "base/spawn.h"
 #include "base/text.h"
+#include "base/units.h"
 #include "image/progress.h"
 
 #include <fcntl.h>
+#include <grp.h>
 #include <jansson.h>
 #include <openssl/evp.h>
+#include <pwd.h>
 #include <sys/mman.h>
 
+#define CONFIG_IN_HOME "%s/.docker/config.json"
 #define CONFIG_MAX MiB
 #define TOKEN_USER "<token>" /* a helper's way to say that the secret is a refresh token */
 
@@ -30,7 +34,7 @@ static char *encode_basic(const char *user, const char *password)
     return (char *)encoded;
 }
 
-/* A key is a host, or a URL on it. Without either, it would be the host. */
+/* A key is a host, or a URL on it. Returns NULL if the table has neither. */
 static const char *key_for(json_t *table, const char *host)
 {
     size_t size = strlen(host);
@@ -46,7 +50,7 @@ static const char *key_for(json_t *table, const char *host)
         if (strcspn(rest, "/") == size && strncmp(rest, host, size) == 0)
             return key;
     }
-    return host;
+    return NULL;
 }
 
 /* A helper fails when it has nothing for the server, which may well not need anything. */
@@ -83,12 +87,12 @@ static int ask_helper(const char *helper, const char *server, struct login *logi
 static int read_entry(json_t *config, const char *host, struct login *login, struct error *err)
 {
     json_t *auths = json_object_get(config, "auths");
-    const char *key = key_for(auths, host);
-    const char *helper =
-        text_at(json_object_get(config, "credHelpers"), host) ?: text_at(config, "credsStore");
+    json_t *helpers = json_object_get(config, "credHelpers");
+    const char *key = key_for(auths, host) ?: host, *server = key_for(helpers, host) ?: key;
+    const char *helper = text_at(helpers, server) ?: text_at(config, "credsStore");
     json_t *entry = json_object_get(auths, key);
 
-    if (helper && ask_helper(helper, key, login, err) < 0)
+    if (helper && ask_helper(helper, server, login, err) < 0)
         return -1;
     if (login->basic || login->refresh_token)
         return 0;
@@ -99,15 +103,47 @@ static int read_entry(json_t *config, const char *host, struct login *login, str
     return 0;
 }
 
+/* Whoever ran sudo, if they have a config. */
+static const struct passwd *find_sudoer(void)
+{
+    const struct passwd *user;
+    struct error ignored;
+    uint64_t uid;
+
+    if (geteuid() != 0 ||
+        units_count(getenv("SUDO_UID") ?: "", 1, UINT32_MAX - 1, &uid, &ignored) < 0)
+        return NULL;
+    user = getpwuid((uid_t)uid);
+    return user && access(fs_path(CONFIG_IN_HOME, user->pw_dir), F_OK) == 0 ? user : NULL;
+}
+
+/* Returns its path, or NULL. A user's config names programs, which must not run as root. */
+static char *choose_config(struct error *err)
+{
+    const char *folder = getenv("DOCKER_CONFIG"), *home = getenv("HOME") ?: "";
+    const struct passwd *user;
+
+    if (folder && folder[0])
+        return mem_printf("%s/config.json", folder);
+    if (access(fs_path(CONFIG_IN_HOME, home), F_OK) == 0 || !(user = find_sudoer()))
+        return mem_printf(CONFIG_IN_HOME, home);
+    if (initgroups(user->pw_name, user->pw_gid) < 0 || setgid(user->pw_gid) < 0 ||
+        setuid(user->pw_uid) < 0 || setenv("HOME", user->pw_dir, 1) < 0) {
+        (void)error_sys(err, "cannot become %s", user->pw_name);
+        return NULL;
+    }
+    return mem_printf(CONFIG_IN_HOME, user->pw_dir);
+}
+
 int login_find(const char *host, struct login *login, struct error *err)
 {
-    const char *folder = getenv("DOCKER_CONFIG"), *home = getenv("HOME");
-    auto_free char *path = folder && folder[0] ? mem_printf("%s/config.json", folder)
-                                               : mem_printf("%s/.docker/config.json", home ?: "");
+    const char *path = login->path = choose_config(err);
     auto_buf struct buf text = {.wipes = true};
     json_auto_t *config = NULL;
     json_error_t fault;
 
+    if (!path)
+        return -1;
     if (fs_read(path, CONFIG_MAX, &text, err) < 0)
         return err->errnum == ENOENT || err->errnum == ENOTDIR ? 0 : -1;
     if (text.size == 0)

@@ -3,11 +3,14 @@
 
 #include "base/error.h"
 
-/* Either may be NULL. */
 struct login {
-    char *basic;         /* USER:PASSWORD, in base 64 */
-    char *refresh_token; /* for OAuth 2 */
+    char *path;          /* of the config.json that was looked for */
+    char *basic;         /* USER:PASSWORD, in base 64; or NULL */
+    char *refresh_token; /* for OAuth 2; or NULL */
 };
 
-/* Fills in a zeroed login. Finding none is no failure. */
+/*
+ * Fills in a zeroed login. Finding none is no failure. Under sudo, if only the user who ran that
+ * has a config, the process becomes that user.
+ */
 int login_find(const char *host, struct login *login, struct error *err);

@@ -60,9 +60,14 @@ static int locate(const struct reference *reference, const char *fallback,
     struct reference whole = *reference;
     bool official = !strchr(whole.repository, '/') && !strchr(fallback, '/');
 
-    if (!whole.repository[0] || (!whole.host_size && !fallback[0]))
+    if (!whole.repository[0])
+        return error_set(err, HUTCH_ERR_INVALID_ARGUMENT, "write HOST/PATH@ before a digest");
+    if (!whole.host_size && !fallback[0])
         return error_set(err, HUTCH_ERR_INVALID_ARGUMENT,
-                         "it names no registry; write HOST/PATH, or set HUTCH_REGISTRY");
+                         "it names no registry, and none is built in. Add --registry HOST, or set "
+                         "HUTCH_REGISTRY=HOST. If Docker has the image, run `docker save %.80s | "
+                         "hutch image import - %.80s`",
+                         whole.name, whole.name);
     if (!whole.host_size &&
         (reference_parse(
              fs_path("%s/%s%s", fallback, official ? "library/" : "", reference->repository),
@@ -99,6 +104,9 @@ static json_t *fetch_document(struct pull *pull, const char *kind, const char *n
     if (oci_digits(expected) && !json_object_get(document->json, "fsLayers") &&
         oci_check_digest(expected, actual, err) < 0)
         return NULL;
+    if (!document->json && pull->count == 1)
+        error_prefix(err, "%s may be a web site, and not the host of a registry's API",
+                     pull->registry.host);
     return document->json;
 }
 

@@ -55,10 +55,10 @@ static int explain(const struct registry *registry, struct transfer *transfer, s
 
     json_unpack(complaint, "{s:[{s:s}]}", "errors", "message", &words);
     if (transfer->status == 401 || transfer->status == 403)
-        return denied(err, "access denied (%.150s); %s for %s in Docker's config.json", words,
+        return denied(err, "access denied (%.150s); %s for %s in %s", words,
                       logged_in ? "check the name, and the credentials"
                                 : "there are no credentials",
-                      registry->host);
+                      registry->host, registry->login.path);
     if (transfer->status == 404)
         return error_set(err, HUTCH_ERR_NOT_FOUND, "the registry does not have it (%.150s)", words);
     return error_set(err, HUTCH_ERR_UNAVAILABLE, "the registry answers with status %ld (%.150s)",

@@ -170,6 +170,9 @@ int transfer_run(CURL *client, struct transfer *transfer, struct error *err)
         else
             (void)error_set(err, HUTCH_ERR_UNAVAILABLE, "status %ld", transfer->status);
 
+        /* No two tokens are alike, and a tag may move, so their parts would not fit together. */
+        if (transfer->code && !transfer->take)
+            transfer->taken = transfer->body.size = 0;
         if (transfer->taken > attempt.start)
             tries = 1;
         if (!may_pass(transfer) || tries == TRIES_MAX)

@@ -1,4 +1,4 @@
-/* One HTTP request, which is made again, from where it stopped, while failures look passing. */
+/* One HTTP request, which is made again while failures look passing. A `take` is resumed. */
 #pragma once
 
 #include "base/buf.h"

@@ -3,6 +3,8 @@
 import json
 import os
 import random
+import subprocess
+import time
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
@@ -11,6 +13,7 @@ from types import SimpleNamespace
 import pytest
 
 from harness.daemon import uid_of
+from harness.env import BUILD, PATIENCE
 from harness.images import Layout, contents, entry, extract, layout_of, roots, tar, tool
 from harness.registry import (
     BASIC,
@@ -143,8 +146,10 @@ def test_a_pull_takes_this_hosts_platform_by_tag_or_digest(daemon, site, front, 
     assert (pinned["name"], pinned["id"]) == (f"{repository}@{site.digest}", image["id"])
     assert pull.said == ""
 
+    for advice in ["--registry HOST", "HUTCH_REGISTRY", "docker save app:1 | hutch image import -"]:
+        assert advice in pull("app:1")
+    assert "`hutch image pull`" in daemon.connect().refused("sandbox.create", image="app").message
     # This one has Docker's media types.
-    assert "names no registry" in pull("app")
     short = pull("app", HUTCH_REGISTRY=site.open)
     assert (short["name"], short["id"]) == ("app", image["id"])
     assert pull("--registry", f"{site.open}/public", "app:1", "mine")["name"] == "mine"
@@ -178,8 +183,42 @@ def test_basic_authentication_and_tls(site, pull, tmp_path):
     reply = json.dumps({"Username": USER, "Secret": PASSWORD})
     helper.write_text(f"#!/bin/sh\n[ \"$1 $(cat)\" = 'get {site.tls}' ] && echo '{reply}'\n")
     helper.chmod(0o755)
-    for config in [{"credsStore": "test"}, {"credsStore": "no", "credHelpers": {site.tls: "test"}}]:
+    for config in [
+        {"credsStore": "test"},
+        {"credsStore": "no", "credHelpers": {site.tls: "test"}},
+        {"credsStore": "test", "credHelpers": {f"https://{site.tls}0/v1/": "no"}},
+    ]:
         assert pull(trusted, name, config=config)["name"] == name
+    helper.write_text(helper.read_text().replace(site.tls, f"https://{site.tls}/v1/"))
+    config = {"credHelpers": {f"https://{site.tls}/v1/": "test"}}
+    assert pull(trusted, name, config=config)["name"] == name
+
+
+@pytest.mark.usefixtures("backend")
+def test_sudo_pulls_with_its_callers_login(site, front, tmp_path):
+    def pull():
+        script = f"""mount --bind {tmp_path}/passwd /etc/passwd; mount --bind {tmp_path}/home /home
+            exec {BUILD}/hutch-puller {front.host}/public/app:1 '' '' {site.digest} '' ''"""
+        env = {"PATH": f"{os.defpath}:/home", "HOME": "/home/root", "SUDO_UID": "4321"}
+        command = ["unshare", "--mount", "sh", "-ec", script]
+        return subprocess.run(command, env=env, capture_output=True, timeout=PATIENCE).stderr
+
+    def log_in(user, config):
+        (tmp_path / f"home/{user}/.docker").mkdir(parents=True)
+        (tmp_path / f"home/{user}/.docker/config.json").write_text(json.dumps(config))
+
+    front.behind = site.basic
+    (tmp_path / "passwd").write_text("ada:x:4321:8765::/home/ada:/bin/sh\n")
+    log_in("ada", {"credsStore": "test"})
+    helper = tmp_path / "home/docker-credential-test"
+    reply = json.dumps({"Username": USER, "Secret": PASSWORD})
+    helper.write_text(f"#!/bin/sh\necho $(id -u) $(id -G) $HOME >&2; echo '{reply}'\n")
+    helper.chmod(0o755)
+    said = pull()
+    assert (b"4321 8765 /home/ada\n" in said, b"up to date" in said) == (True, True), said
+
+    log_in("root", {})
+    assert f"no credentials for {front.host} in /home/root/.docker/config.json".encode() in pull()
 
 
 def test_token_authentication(site, pull):
@@ -243,6 +282,14 @@ def test_a_pull_goes_on_from_where_it_was_cut_off(daemon, site, front, pull, tmp
     assert users == [65534]
 
 
+def test_a_document_that_was_cut_off_is_fetched_whole(site, front, pull):
+    """No two tokens are alike, and a tag may move."""
+    front.faults["manifests/1"] = [
+        partial(answer, status=200, body=b"[[[", headers={"Content-Length": 99})
+    ]
+    assert pull(f"{front.host}/public/app:1")["digest"] == site.digest
+
+
 def test_a_registry_that_lies_leaves_no_image(site, front, pull):
     name = f"{front.host}/public/app"
     spoil = partial(front.relay, change=lambda body: body[:-9] + bytes([body[-9] ^ 1]) + body[-8:])
@@ -256,6 +303,16 @@ def test_a_registry_that_lies_leaves_no_image(site, front, pull):
     complaint = json.dumps({"errors": [{"message": "\x1b[2Jgo away"}]}).encode()
     front.faults = {"manifests/1": [partial(answer, status=400, body=complaint)]}
     assert r"status 400 (\x1b[2Jgo away)" in pull(f"{name}:1")
+    front.faults = {"manifests/1": [partial(answer, status=200, body=b"<html>")]}
+    assert f"{front.host} may be a web site" in pull(f"{name}:1")
+
+
+@pytest.mark.thorough
+def test_retry_after_is_heeded(site, front, pull):
+    front.faults["manifests/1"] = [partial(answer, status=429, headers={"Retry-After": 3})]
+    began = time.monotonic()
+    assert pull(f"{front.host}/public/app:1")["digest"] == site.digest
+    assert time.monotonic() - began >= 3
 
 
 @pytest.mark.thorough
