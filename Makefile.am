@@ -42,6 +42,7 @@ include src/vmm/local.mk
 include src/gate/local.mk
 include src/resolver/local.mk
 include src/egress/local.mk
+include src/archive/local.mk
 include src/sandbox/local.mk
 include src/daemon/local.mk
 include src/agent/local.mk

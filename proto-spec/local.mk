@@ -1,5 +1,6 @@
 schema_sources = \
 	proto-spec/agent.toml proto-spec/daemon.toml proto-spec/gate.toml proto-spec/guest.toml \
+	proto-spec/archive.toml \
 	proto-spec/file.toml \
 	proto-spec/port.toml proto-spec/stats.toml \
 	proto-spec/space.toml \

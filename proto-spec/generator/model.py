@@ -10,6 +10,7 @@ FILES = (
     "wire",
     "sandbox",
     "state",
+    "archive",
     "guest",
     "file",
     "port",

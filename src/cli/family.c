@@ -126,8 +126,9 @@ static int choose(struct family *family, const char *name)
     list_each (member, &family->all, struct member, node) {
         const struct hutch_snapshot *snapshot = member->snapshot;
 
-        if (!name || text_equal(snapshot ? snapshot->sandbox : member->sandbox->id, sandbox) ||
-            (snapshot && (text_equal(snapshot->id, name) || text_equal(snapshot->name, name))))
+        if (!name || (member->sandbox && text_equal(member->sandbox->id, sandbox)) ||
+            (snapshot && (text_equal(snapshot->sandbox, sandbox) ||
+                          text_equal(snapshot->id, name) || text_equal(snapshot->name, name))))
             found = member->root->wanted = true;
     }
     return found ? 0 : cli_fail("there is no sandbox or snapshot '%s'", name);

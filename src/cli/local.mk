@@ -30,7 +30,7 @@ hutch_SOURCES = \
 	src/cli/rules.c src/cli/rules.h \
 	src/cli/schedule.c src/cli/schedule.h \
 	src/cli/secret.c src/cli/secret_input.c src/cli/secret_input.h \
-	src/cli/snapshot.c src/cli/snapshot.h \
+	src/cli/snapshot.c src/cli/snapshot.h src/cli/snapshot_archive.c \
 	src/cli/state.c \
 	src/cli/stats.c \
 	src/cli/space.c \

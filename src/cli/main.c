@@ -72,7 +72,8 @@ static const struct command commands[] = {
     {"update", cli_update, "SANDBOX...", "Change when sandboxes sleep, are saved and end",
      "What is not named stays as it is, and nothing is woken."},
     {"snapshot", cli_snapshot, "SANDBOX", "Take a snapshot and print its id, or manage snapshots",
-     "hutch snapshot create | ls | inspect | rm each have their own --help."},
+     "hutch snapshot create | ls | inspect | rm | export | import | key each have their own "
+     "--help."},
     {"snapshots", cli_snapshots, "[SANDBOX | SNAPSHOT]", "Draw the family tree of snapshots",
      "* is a snapshot and o a sandbox. Each descends from the * that it hangs from, or is just "
      "below."},

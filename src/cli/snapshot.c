@@ -109,6 +109,12 @@ static const struct command commands[] = {
     {"snapshot inspect", inspect, "SNAPSHOT", "Describe a snapshot"},
     {"snapshot rm", remove_all, "SNAPSHOT...", "Delete snapshots",
      "Whatever was made from them is unharmed."},
+    {"snapshot export", cli_snapshot_export, "SNAPSHOT", "Write a snapshot as one signed archive"},
+    {"snapshot import", cli_snapshot_import, "FILE",
+     "Make a snapshot from an archive, and print its id",
+     "FILE may be - for standard input. Unless the daemon trusts its key, only the disk is kept."},
+    {"snapshot key", cli_snapshot_key, "",
+     "Print the public key that this daemon's archives carry"},
 };
 
 int cli_snapshot(struct cli *cli)

@@ -12,3 +12,7 @@
 
 /* Prints a new snapshot's warnings, and then its id or all of it. */
 void cli_snapshot_report(const struct hutch_snapshot *snapshot, bool json);
+
+int cli_snapshot_export(struct cli *cli);
+int cli_snapshot_import(struct cli *cli);
+int cli_snapshot_key(struct cli *cli);

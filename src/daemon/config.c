@@ -223,6 +223,9 @@ static const struct option options[] = {
     {"images", "entries", "2000000", count, AT(settings.images.entries), 1, 100000000},
     {"images", "imports", "4",       count, AT(settings.images.at_once), 1, 64},
 
+    {"archives", "trusted_keys", "auto", text,  AT(settings.archives.trusted_keys)},
+    {"archives", "transfers",    "8",    count, AT(settings.archives.at_once), 1, 64},
+
     {"secrets", "storage",  "disk", storage, AT(settings.secrets.memory_only)},
     {"secrets", "key_file", "auto", text,    AT(settings.secrets.key_file)},
 

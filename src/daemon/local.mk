@@ -3,6 +3,7 @@ hutchd_SOURCES = \
 	src/daemon/audit.c src/daemon/audit.h \
 	src/daemon/calls_event.c src/daemon/calls_host.c src/daemon/calls_sandbox.c \
 	src/daemon/calls_network.c src/daemon/calls_secret.c \
+	src/daemon/calls_export.c src/daemon/calls_import.c src/daemon/transfer.c src/daemon/transfer.h \
 	src/daemon/calls_image.c \
 	src/daemon/calls_snapshot.c src/daemon/calls_state.c \
 	src/daemon/calls_space.c \
@@ -16,4 +17,4 @@ hutchd_SOURCES = \
 	src/daemon/relay.c src/daemon/relay.h \
 	src/daemon/server.c src/daemon/server.h
 nodist_hutchd_SOURCES = generated/daemon/routes.c
-hutchd_LDADD = $(sandbox_libs) $(INIH_LIBS)
+hutchd_LDADD = $(portable_libs) $(sandbox_libs) $(INIH_LIBS)

@@ -21,6 +21,7 @@ struct server {
     struct list ports;
     size_t descriptor_count; /* see port.c */
     size_t reading_count;    /* see calls_stats.c */
+    unsigned transfers;      /* see transfer.h */
 };
 
 struct client {

@@ -1,6 +1,7 @@
 /* What the operator decides about sandboxes. docs/configuration.md describes each. */
 #pragma once
 
+#include "archive/key.h"
 #include "egress/host.h"
 #include "image/import.h"
 #include "secret/vault.h"
@@ -31,6 +32,7 @@ struct settings {
     uint32_t pool_size, pool_memory_mib, templates;
     struct capacity_settings capacity;
     struct import_settings images;
+    struct archive_settings archives;
     struct audit_settings audit;
     struct vault_settings secrets;
     struct network_settings network;

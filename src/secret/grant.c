@@ -48,6 +48,14 @@ static bool is_variable(const char *name)
     return name[0] && !isdigit((unsigned char)name[0]) && !name[strspn(name, VARIABLE_CHARACTERS)];
 }
 
+bool grant_is_placeholder(const char *text)
+{
+    if (!text_starts(text, PLACEHOLDER_PREFIX))
+        return false;
+    text += strlen(PLACEHOLDER_PREFIX);
+    return strspn(text, "0123456789abcdef") == 2UL * ID_LENGTH && !text[2UL * ID_LENGTH];
+}
+
 static int add_wanted(struct draft *draft, const char *text, const struct stored_grant_list *old,
                       struct error *err)
 {

@@ -36,3 +36,6 @@ bool grant_is_usable(const struct stored_grant_row *grant, const struct policy *
 /* Appends a line for each way in which the grants may not do what was meant. */
 void grants_warn(const struct stored_grant_list *grants, const struct policy *policy,
                  const struct vault *vault, const char *tenant, struct buf *lines);
+
+/* Whether it has the form of those that grants_parse() makes. */
+bool grant_is_placeholder(const char *text);
