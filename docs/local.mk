@@ -3,6 +3,7 @@ dist_doc_DATA = \
 	docs/events.md docs/secrets.md docs/network.md \
 	docs/api.md docs/architecture.md docs/cli.md docs/configuration.md docs/development.md \
 	docs/building.md docs/images.md \
+	docs/archives.md \
 	docs/files.md \
 	docs/storage.md \
 	docs/inspection.md \
