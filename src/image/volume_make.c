@@ -99,10 +99,11 @@ int volume_make(const char *state_dir, uint32_t size_mib, struct error *err)
     const char *scratch = fs_path("%s/" VOLUME_SCRATCH, state_dir);
     auto_close int daemon = -1, setup = -1;
 
-    if (tool_require("mkfs.xfs", "xfsprogs", err) < 0 ||
-        (daemon = shut_out(state_dir, "hutchd.lock", "hutchd", err)) < 0 ||
-        (setup = shut_out(state_dir, "setup.lock", "another set-up", err)) < 0 ||
-        fs_each(fs_path("%s/machines", state_dir), refuse_machine, NULL, err) < 0 ||
+    if (tool_require("mkfs.xfs", "xfsprogs", err) < 0)
+        return -1;
+    daemon = shut_out(state_dir, "hutchd.lock", "hutchd", err);
+    setup = daemon < 0 ? -1 : shut_out(state_dir, "setup.lock", "another set-up", err);
+    if (setup < 0 || fs_each(fs_path("%s/machines", state_dir), refuse_machine, NULL, err) < 0 ||
         fs_remove(scratch, err) < 0 || check_size(state_dir, size_mib, err) < 0)
         return -1;
     if (build(state_dir, size_mib, err) == 0)
