@@ -183,3 +183,27 @@ def test_an_image_is_in_its_guest_what_it_says(new_daemon, internet, layout, tmp
     assert not root.exists()
     run("busybox", "sh", "-c", "echo 3 >/proc/sys/vm/drop_caches", user="0")
     assert survey(run("survey", "/t", user="0")) == theirs
+
+
+@pytest.mark.thorough
+def test_a_pool_follows_its_name(new_daemon, tmp_path):
+    def point(text, **config):
+        root = tar(entry("busybox", busybox, mode=0o755), entry("which", text))
+        client.wait(send(client, root, "moving", config=config))
+
+    def create():
+        wait_until(lambda: client.call("pool.list")["pools"][-1]["ready"], "the pool to fill")
+        box = client.create(image="moving")
+        said = box.run("/busybox", "sh", "-c", "/busybox cat /which; echo $A")["stdout"]
+        return box.info["source"] == "pool", said
+
+    tool("fsck.erofs", f"--extract={tmp_path / 'stock'}", stock_root(PREPARED, "busybox"))
+    busybox = (tmp_path / "stock/bin/busybox").read_bytes()
+    client = new_daemon().start().connect()
+    point(b"old", env={"A": "1"})
+    client.call("pool.set", image="moving", size=1)
+    wait_until(lambda: client.call("pool.list")["pools"][-1]["ready"], "the pool to fill")
+    point(b"new", env={"A": "2"})
+    assert create() == (False, b"new2\n")
+    point(b"new", env={"A": "3"})
+    assert create() == (True, b"new3\n")

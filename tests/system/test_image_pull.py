@@ -4,6 +4,7 @@ import json
 import os
 import random
 import subprocess
+import tempfile
 import time
 from contextlib import ExitStack, closing, suppress
 from functools import partial
@@ -194,31 +195,38 @@ def test_basic_authentication_and_tls(site, pull, tmp_path):
     assert pull(trusted, name, config=config)["name"] == name
 
 
+@pytest.fixture
+def home():
+    """Unlike pytest's folders, one that another user can reach."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
+
+
 @pytest.mark.usefixtures("backend")
-def test_sudo_pulls_with_its_callers_login(site, front, tmp_path):
+def test_sudo_pulls_with_its_callers_login(site, front, home, tmp_path):
     def pull():
-        script = f"""mount --bind {tmp_path}/passwd /etc/passwd; mount --bind {tmp_path}/home /home
+        script = f"""mount --bind {tmp_path}/passwd /etc/passwd; chown -R 4321 {home}
             exec {BUILD}/hutch-puller {front.host}/public/app:1 '' '' {site.digest} '' ''"""
-        env = {"PATH": f"{os.defpath}:/home", "HOME": "/home/root", "SUDO_UID": "4321"}
+        env = {"PATH": f"{os.defpath}:{home}", "HOME": tmp_path, "SUDO_UID": "4321"}
         command = ["unshare", "--mount", "sh", "-ec", script]
         return subprocess.run(command, env=env, capture_output=True, timeout=PATIENCE).stderr
 
-    def log_in(user, config):
-        (tmp_path / f"home/{user}/.docker").mkdir(parents=True)
-        (tmp_path / f"home/{user}/.docker/config.json").write_text(json.dumps(config))
+    def log_in(folder, config):
+        (folder / ".docker").mkdir()
+        (folder / ".docker/config.json").write_text(json.dumps(config))
 
     front.behind = site.basic
-    (tmp_path / "passwd").write_text("ada:x:4321:8765::/home/ada:/bin/sh\n")
-    log_in("ada", {"credsStore": "test"})
-    helper = tmp_path / "home/docker-credential-test"
+    (tmp_path / "passwd").write_text(f"ada:x:4321:8765::{home}:/bin/sh\n")
+    log_in(home, {"credsStore": "test"})
+    helper = home / "docker-credential-test"
     reply = json.dumps({"Username": USER, "Secret": PASSWORD})
     helper.write_text(f"#!/bin/sh\necho $(id -u) $(id -G) $HOME >&2; echo '{reply}'\n")
     helper.chmod(0o755)
-    said = pull()
-    assert (b"4321 8765 /home/ada\n" in said, b"up to date" in said) == (True, True), said
+    said = pull().decode()
+    assert (f"4321 8765 {home}\n" in said, "up to date" in said) == (True, True), said
 
-    log_in("root", {})
-    assert f"no credentials for {front.host} in /home/root/.docker/config.json".encode() in pull()
+    log_in(tmp_path, {})
+    assert f"no credentials for {front.host} in {tmp_path}/.docker/config.json" in pull().decode()
 
 
 def test_token_authentication(site, pull):
