@@ -68,6 +68,10 @@ static int unpack(const struct transfer *transfer, int fd, struct error *err)
 {
     const struct unpack_options options = {transfer->name, .owners = transfer->copy->owners};
 
+    /* These may be sent to our whole group. The end of the archive lets us clear up first. */
+    signal(SIGHUP, SIG_IGN);
+    signal(SIGINT, SIG_IGN);
+    signal(SIGTERM, SIG_IGN);
     return unpack_tree(fd, transfer->folder, &options, &transfer->report->tally, err);
 }
 

@@ -313,15 +313,17 @@ static int make_hard_link(const struct unpacker *unpacker, const struct place *p
 static int unpack_entry(struct unpacker *unpacker, struct error *err)
 {
     mode_t type = archive_entry_filetype(unpacker->header);
+    bool is_hard_link = archive_entry_hardlink(unpacker->header);
     auto_place(place);
     int result;
 
     if (locate(unpacker, archive_entry_pathname(unpacker->header), &place, err) < 0)
         return -1;
-    if (type != S_IFDIR && text_equal(place.path, unpacker->options->name))
+    /* A hard link may claim any type. */
+    if ((is_hard_link || type != S_IFDIR) && text_equal(place.path, unpacker->options->name))
         return error_set(err, HUTCH_ERR_INVALID_ARGUMENT, "the archive's top is not a folder");
 
-    if (archive_entry_hardlink(unpacker->header)) {
+    if (is_hard_link) {
         result = make_hard_link(unpacker, &place, err);
     } else if (type == S_IFREG) {
         result = make_file(unpacker, &place, err);

@@ -1,11 +1,15 @@
 """Whole folders, in and out."""
 
+import ctypes
+import errno
 import gzip
 import hashlib
 import io
 import os
 import random
+import signal
 import stat
+import struct
 import subprocess
 import tarfile
 from contextlib import closing, suppress
@@ -14,7 +18,7 @@ from tarfile import CHRTYPE, DIRTYPE, FIFOTYPE, LNKTYPE, REGTYPE, SYMTYPE
 
 import pytest
 
-from harness.env import PATIENCE
+from harness.env import PATIENCE, wait_until
 from harness.rpc import WINDOW
 from harness.stand_in import StandIn
 
@@ -29,6 +33,11 @@ def entry(name, kind=REGTYPE, data=b"", **fields):
     for key, value in fields.items():
         setattr(info, key, value)
     return info.tobuf(tarfile.PAX_FORMAT, "utf-8") + data + bytes(-len(data) % 512)
+
+
+def with_mode(header, mode):
+    header = header[:100] + b"%07o\0" % mode + header[108:148] + b" " * 8 + header[156:]
+    return header[:148] + b"%06o\0 " % sum(header) + header[156:]
 
 
 def tar(*entries):
@@ -55,6 +64,18 @@ def upload(box, stream, data, end=True, **params):
     request = box.send("file.upload", stream=stream, **params)
     box.client.upload(stream, data, request, end)
     return request
+
+
+def refuse_nameless_files():
+    """Makes every file system answer this process's O_TMPFILE as NFS does."""
+    allow, fail, masked_equal = 0x7FFF0000, 0x50000, 7
+    seccomp = ctypes.CDLL("libseccomp.so.2")
+    seccomp.seccomp_init.restype = ctypes.c_void_p
+    rules = ctypes.c_void_p(seccomp.seccomp_init(allow))
+    openat = seccomp.seccomp_syscall_resolve_name(b"openat")
+    flags = struct.pack("IIQQ", 2, masked_equal, os.O_TMPFILE, os.O_TMPFILE)
+    assert seccomp.seccomp_rule_add_array(rules, fail | errno.EOPNOTSUPP, openat, 1, flags) == 0
+    assert seccomp.seccomp_load(rules) == 0
 
 
 def test_cp_of_folders_has_dockers_habits(daemon, box, tmp_path):
@@ -115,6 +136,25 @@ def test_cp_of_folders_has_dockers_habits(daemon, box, tmp_path):
     cp("@/t/file", "t")
     assert cp("@/t/folder", "t", check=False).returncode == FAILED
     assert (victim.read_text(), (tmp_path / "t/file").read_text()) == ("mine", "theirs\n")
+
+
+def test_cp_without_nameless_files_leaves_no_draft(daemon, box, tmp_path):
+    def as_from_a_shell():
+        refuse_nameless_files()
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        os.setpgid(0, 0)
+
+    box.sh("mkdir /d; echo new >/d/file")
+    (tmp_path / "file").write_text("old")
+    daemon.cli("cp", f"{box.id}:/d/.", tmp_path, preexec_fn=as_from_a_shell)
+    box.sh("truncate -s 200M /d/file")
+    command = daemon.cli_command("cp", f"{box.id}:/d/.", tmp_path)
+    with subprocess.Popen(command, preexec_fn=as_from_a_shell) as process:
+        wait_until(lambda: any(tmp_path.glob(".hutch-*")), "a draft")
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.wait(PATIENCE) == 128 + signal.SIGINT
+    assert os.listdir(tmp_path) == ["file"]
+    assert (tmp_path / "file").read_text() == "new\n"
 
 
 def test_archives_keep_what_an_image_needs(box):
@@ -203,6 +243,8 @@ def test_a_hostile_archive_stays_in_the_destination(daemon, box, tmp_path):
     with closing(StandIn(daemon, box)) as agent:
         agent.welcome()
         assert "top" in copy(tar(entry(".", SYMTYPE, linkname=str(outside))))
+        # libarchive takes a hard link's type from its mode, which tarfile will not write.
+        assert "top" in copy(tar(with_mode(entry(".", LNKTYPE, linkname="."), stat.S_IFDIR)))
         assert ".." in copy(tar(entry("../sibling")))
         assert ".." in copy(tar(entry("hard", LNKTYPE, linkname="../../outside/victim")))
         assert "in the way" in copy(tar(way_out, entry("out/victim", data=b"theirs")))
