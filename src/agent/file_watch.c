@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "tree/walk.h"
 
+#include <fcntl.h>
 #include <sys/inotify.h>
 
 #define APPEARED (IN_CREATE | IN_MOVED_TO)
@@ -73,7 +74,13 @@ static bool is_watched(const struct watch *watch, const char *path)
     return map_get(&watch->by_id, map_value(id));
 }
 
-/* Returns 1, or 0 for a folder that has vanished or that the user may not read, or -1. */
+/* The folder has vanished, or the user may not read it. */
+static bool is_out_of_reach(int errnum)
+{
+    return errnum == ENOENT || errnum == ENOTDIR || errnum == EACCES;
+}
+
+/* Returns 1, or 0 for a folder that is out of reach, or -1. */
 static int add(struct watch *watch, const char *path, struct error *err)
 {
     int id = inotify_add_watch(watch->inotify, path, EVENTS | IN_DONT_FOLLOW);
@@ -83,8 +90,7 @@ static int add(struct watch *watch, const char *path, struct error *err)
         return error_set(err, HUTCH_ERR_TOO_LARGE,
                          "%s has more folders than the guest's fs.inotify.max_user_watches",
                          watch->top);
-    if (id < 0 && !text_equal(path, watch->top) &&
-        (errno == ENOENT || errno == ENOTDIR || errno == EACCES))
+    if (id < 0 && !text_equal(path, watch->top) && is_out_of_reach(errno))
         return 0;
     if (id < 0)
         return error_path(err, "cannot watch %s", path);
@@ -107,6 +113,9 @@ static int visit(void *arg, const struct walk_entry *entry, struct error *err)
         return -1;
     if (!folder || (walk_is_mount_point(entry) && !text_equal(entry->path, watch->top)))
         return 0;
+    /* Its names would be of no use without the right to look at what they name. */
+    if (faccessat(entry->parent, entry->name, X_OK, AT_EACCESS) < 0)
+        return 0;
     return add(watch, entry->path, err);
 }
 
@@ -114,8 +123,7 @@ static int watch_tree(struct watch *watch, const char *path, struct error *err)
 {
     if (walk_tree(&(struct walk){visit, watch}, path, err) == 0)
         return 0;
-    /* It has gone again, and the event that says so is on its way. */
-    return err->errnum == ENOENT || err->errnum == ENOTDIR ? 0 : -1;
+    return is_out_of_reach(err->errnum) ? 0 : -1;
 }
 
 /* Starts afresh, and then says so with `event`. */

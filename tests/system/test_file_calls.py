@@ -173,6 +173,18 @@ def test_a_watch_follows_a_tree(box):
     box.sh("mkdir /tmp/lost/found")
     slow.until("created", "lost/found")
 
+    # A user may be allowed to list a folder, and not to look at what it holds.
+    box.sh("mkdir -p /u/shut/hidden /u/listed/hidden /u/open; chmod 0 /u/shut; chmod 4 /u/listed")
+    limited = Watch(box, 5, path="/u", recursive=True, user="nobody")
+    box.sh("mkdir /u/shut/unseen /u/open/seen")
+    assert limited.until("created", "open/seen") == [("created", "open/seen")]
+    box.sh("chmod 755 /u/listed; mkdir /u/listed/hidden/seen")
+    limited.until("created", "listed/hidden/seen")
+    box.sh("chmod 0 /u/open; mkdir /u/open/late /u/last")
+    limited.until("created", "last")
+    box.sh("rm -r /u")
+    assert box.client.wait(limited.request) == {}
+
     single = Watch(box, 4, path="/tmp/single")
     box.sh("echo >>/tmp/single; rm /tmp/single")
     assert ("modified", ".") in single.until("removed", ".")

@@ -50,18 +50,24 @@ def test_a_command_or_a_stream_keeps_it_awake_unless_it_is_a_service(client):
     commanding, streaming, serving = (client.create() for _ in range(3))
     commanding.call("process.start", argv=["sleep", "999"], process="job")
     write = streaming.send("file.write", path="/tmp/f", stream=1)
+    watching = client.create()
+    watch = watching.send("file.watch", path="/tmp", stream=2)
+    serving.send("file.watch", path="/tmp", stream=3, service=True)
     served = serving.send("process.run", argv=["sleep", "999"], service=True, process="job")
-    for box in (commanding, streaming, serving):
+    for box in (commanding, streaming, watching, serving):
         box.call("sandbox.update", idle={"pause_ms": SOON})
     becomes(serving, "paused")
     outlast(client, 3 * SOON)
-    assert not commanding.events("sandbox.paused") and not streaming.events("sandbox.paused")
+    assert not any(box.events("sandbox.paused") for box in (commanding, streaming, watching))
 
     for box in (commanding, serving):
         box.call("process.signal", process="job", signal=9)
     client.upload(1, b"done", write)
     assert (client.wait(served)["signal"], client.wait(write)["size"]) == (9, 4)
-    becomes(commanding, "paused"), becomes(streaming, "paused")
+    client.notify("rpc.cancel", id=watch)
+    assert client.wait_error(watch).code == "cancelled"
+    for box in (commanding, streaming, watching):
+        becomes(box, "paused")
 
 
 def test_no_call_notices_a_sandbox_that_keeps_falling_asleep(client):
