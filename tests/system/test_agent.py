@@ -108,6 +108,37 @@ def test_a_thaw_calls_off_a_freeze(box):
     assert box.sh("echo on") == "on\n"
 
 
+def test_a_freeze_gives_up_on_a_process_that_cannot_stop(box):
+    agent = box.client
+    # Whoever uses a FUSE mount waits in the kernel for its server, and this one has none.
+    options = "fd=3,rootmode=40000,user_id=0,group_id=0"
+    script = (
+        f"mkdir /stuck; exec 3<>/dev/fuse; mount -t fuse -o {options} none /stuck; exec ls /stuck"
+    )
+    pid = box.call("process.start", argv=["sh", "-ec", script], process="stuck")["pid"]
+    wait_until(lambda: "(ls) D" in read(box, f"/proc/{pid}/stat"), "it to be stuck")
+    assert agent.call("guest.freeze", sync=True) == {"frozen": False}
+    agent.call("guest.thaw", time_ns=time.time_ns())
+    assert box.call("process.kill", process="stuck")["signal"] == 9
+
+
+def test_a_freeze_stops_the_work_on_a_tree(box):
+    agent = box.client
+    box.sh("mkdir /watched")
+    watch = box.send("file.watch", path="/watched", stream=7)
+    agent.pump_until(lambda: b"ready" in agent.received[7])
+    assert agent.call("guest.freeze") == {"frozen": True}
+    box.call("file.mkdir", path="/watched/meanwhile")
+    listing = box.send("file.list", path="/watched")
+    agent.notify("rpc.cancel", id=listing)
+    assert agent.wait_error(listing).code == "cancelled"
+    assert b"meanwhile" not in agent.received[7]
+    agent.call("guest.thaw", time_ns=time.time_ns())
+    agent.pump_until(lambda: b"meanwhile" in agent.received[7])
+    agent.notify("rpc.cancel", id=watch)
+    assert agent.wait_error(watch).code == "cancelled"
+
+
 def test_setting_up_a_frozen_guest_resets_only_connections_to_the_outside(box):
     # The guest plays the outside too: an address that it reaches from that of its own wire.
     box.sh("ip route add local 198.51.100.0/24 dev lo src 192.0.0.2")
