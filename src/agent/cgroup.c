@@ -22,14 +22,20 @@
 #define MEMORY_PER_TASK (192 * KiB)
 #define TASKS_MAX 30000
 
+/* A cgroup is used again only after a command this small, and if it leaves no more than that. */
+#define REUSE_PEAK_MAX (4 * MiB)
+#define REUSE_RESIDUE_MAX (512 * KiB)
+
 struct cgroup {
     char name[24];
     int procs_fd, cpu_fd, peak_fd;
+    uint64_t earlier_cpu_us;
     struct list node;
 };
 
 static int commands_fd = -1;
 static struct list released = LIST_INITIALIZER(released);
+static struct cgroup *vacant;
 
 static uint64_t tasks_max(void)
 {
@@ -125,7 +131,7 @@ static int create(struct cgroup *cgroup, struct error *err)
     if (cgroup->procs_fd < 0)
         return error_sys(err, "cannot open a cgroup");
     cgroup->cpu_fd = open_file(cgroup->name, "cpu.stat", O_RDONLY);
-    cgroup->peak_fd = open_file(cgroup->name, "memory.peak", O_RDONLY);
+    cgroup->peak_fd = open_file(cgroup->name, "memory.peak", O_RDWR);
     /* A fork bomb leaves enough for the command that comes to look at it. */
     return set(cgroup->name, "pids.max", tasks_max() * 3 / 4, err);
 }
@@ -133,8 +139,11 @@ static int create(struct cgroup *cgroup, struct error *err)
 struct cgroup *cgroup_new(struct error *err)
 {
     static uint64_t made;
-    struct cgroup *cgroup = mem_new(struct cgroup);
+    struct cgroup *cgroup;
 
+    if (vacant)
+        return take_ptr(vacant);
+    cgroup = mem_new(struct cgroup);
     snprintf(cgroup->name, sizeof cgroup->name, "%" PRIu64, ++made);
     cgroup->procs_fd = cgroup->cpu_fd = cgroup->peak_fd = -1;
     if (create(cgroup, err) == 0)
@@ -150,6 +159,24 @@ void cgroup_release(struct cgroup *cgroup)
     fd_close(&cgroup->peak_fd);
     list_append(&released, &cgroup->node);
     try_remove(cgroup);
+}
+
+/* Before Linux 6.12 a peak cannot be reset, and so no cgroup is used twice. */
+static bool renew(struct cgroup *cgroup)
+{
+    if (cgroup_peak_memory(cgroup) > REUSE_PEAK_MAX || cgroup_is_populated(cgroup) ||
+        cgroup_saw_oom_kill(cgroup) || write(cgroup->peak_fd, "0", 1) < 0)
+        return false;
+    cgroup->earlier_cpu_us += cgroup_cpu_us(cgroup);
+    return cgroup_peak_memory(cgroup) <= REUSE_RESIDUE_MAX;
+}
+
+void cgroup_recycle(struct cgroup *cgroup)
+{
+    if (!vacant && renew(cgroup))
+        vacant = cgroup;
+    else
+        cgroup_release(cgroup);
 }
 
 int cgroup_join(const struct cgroup *cgroup)
@@ -176,7 +203,7 @@ bool cgroup_saw_oom_kill(const struct cgroup *cgroup)
 
 uint64_t cgroup_cpu_us(const struct cgroup *cgroup)
 {
-    return read_counter(cgroup->cpu_fd, "usage_usec ");
+    return read_counter(cgroup->cpu_fd, "usage_usec ") - cgroup->earlier_cpu_us;
 }
 
 uint64_t cgroup_peak_memory(const struct cgroup *cgroup)

@@ -29,6 +29,9 @@ struct cgroup *cgroup_new(struct error *err);
 /* Gives it up. It is removed now or, if processes are left in it, by a later sweep. */
 void cgroup_release(struct cgroup *cgroup);
 
+/* The same, unless it is as good as new: then the next cgroup_new() returns it. */
+void cgroup_recycle(struct cgroup *cgroup);
+
 /* Moves the calling process in, with one system call. Returns -1 and sets errno on failure. */
 int cgroup_join(const struct cgroup *cgroup);
 

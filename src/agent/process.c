@@ -2,6 +2,7 @@
  * Making and removing a cgroup costs about as much as running a small program, so neither happens
  * while a caller waits. A spare process stands ready, with its cgroup and pipes; and what an ended
  * one leaves is cleared away just before the loop sleeps, when the reply has been sent.
+ * A command that follows at once would wait for that, so a small one hands its cgroup on.
  */
 #include "agent/process.h"
 
@@ -32,12 +33,19 @@ static uint64_t now_us(void)
     return (stopped_at_us ?: clock_steady_us()) - stopped_for_us;
 }
 
+static void give_up_cgroup(struct process *process)
+{
+    bool clean = process->state == PROCESS_ENDED && !process->tree_killed;
+
+    if (process->cgroup)
+        (clean ? cgroup_recycle : cgroup_release)(take_ptr(process->cgroup));
+}
+
 static void process_free(struct process *process)
 {
     for (int i = 0; i < PROCESS_OUTPUTS; i++)
         journal_fini(&process->outputs[i]);
-    if (process->cgroup)
-        cgroup_release(process->cgroup);
+    give_up_cgroup(process);
     list_remove(&process->node);
     free(process->id);
     free(process);
@@ -73,8 +81,8 @@ static void on_tidy(struct ev_loop *loop, ev_prepare *watcher, int events)
         if (process->standing == PROCESS_FORGOTTEN ||
             kept[process->standing]-- > PROCESSES_ENDED_MAX)
             process_free(process);
-        else if (process->cgroup)
-            cgroup_release(take_ptr(process->cgroup));
+        else
+            give_up_cgroup(process);
     }
     /* The last process to leave a released cgroup is an orphan, and so ours to reap. */
     if (orphan_reaped)

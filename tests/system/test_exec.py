@@ -185,3 +185,18 @@ def test_a_cancel_tells_the_truth_about_what_it_stopped(box):
         run = box.send("process.run", argv=["sleep", "999"], process="same")
         box.client.notify("rpc.cancel", id=run)
         assert box.client.wait_error(run).code == "cancelled"
+
+
+def test_a_cgroup_is_handed_on_without_its_counts_and_only_when_empty(box):
+    cgroup = "cat /proc/self/cgroup"
+    # The first leaves too much in the cache.
+    for _ in range(10):
+        slow = box.run("sh", "-c", f"dd if=/dev/zero of=/dev/null bs=2M count=30; {cgroup}")
+        quick = box.run("sh", "-c", cgroup)
+        if quick["stdout"] == slow["stdout"]:
+            break
+    else:
+        assert [int(part) for part in box.sh("uname -r").split(".")[:2]] < [6, 12]
+    assert quick["cpu_us"] < 2 * quick["duration_us"]
+    assert quick["peak_memory_bytes"] < 2 << 20 < slow["peak_memory_bytes"]
+    assert box.sh(f"sleep 999 & {cgroup}") != box.sh(cgroup)
