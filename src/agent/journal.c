@@ -175,6 +175,14 @@ static void on_kept_enough(struct ev_loop *loop, ev_timer *watcher, int events)
     resume(journal);
 }
 
+void journals_forget_places(void)
+{
+    list_each (journal, &journals, struct journal, node) {
+        if (journal->awaited)
+            on_kept_enough(EV_DEFAULT, &journal->keeping, 0);
+    }
+}
+
 int journal_init(struct journal *journal, struct error *err)
 {
     *journal = (struct journal){.limit = UINT64_MAX};

@@ -65,6 +65,9 @@ void journal_reader_attach(struct journal_reader *reader, struct journal *journa
 /* For a reader that is about to be closed because the link is gone. */
 void journal_reader_keep_place(struct journal_reader *reader);
 
+/* For a guest that has become another sandbox, to which no reader will come back. */
+void journals_forget_places(void);
+
 /* Closes its stream and detaches it, as far as it has either. */
 void journal_reader_close(struct journal_reader *reader);
 

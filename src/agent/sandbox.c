@@ -5,6 +5,7 @@
 #include "agent/hostname.h"
 #include "agent/process.h"
 #include "agent/routes.h"
+#include "base/text.h"
 #include "rpc/value.h"
 
 #include <fcntl.h>
@@ -82,6 +83,8 @@ void agent_guest_setup(struct rpc_call *call, const struct agent_guest_setup_par
 
     if (sandbox)
         hostname_cede_files();
+    if (sandbox && !text_equal(sandbox->hostname, params->hostname))
+        journals_forget_places();
     sandbox_forget();
     if (set_clock(params->time_ns, &err) < 0 || reseed(params->entropy, &err) < 0 ||
         hostname_set(params->hostname, &err) < 0) {

@@ -309,3 +309,37 @@ def test_after_a_suspend_exec_says_how_to_go_on(daemon, box, start):
     assert "suspended" in why
     rest = daemon.cli(*how.partition("here: hutch ")[2].split(), input=b"two", check=False)
     assert (rest.returncode, rest.stdout) == (6, b"two")
+
+
+def test_a_forked_process_does_not_wait_for_its_parents_reader(box):
+    script = f"echo ready; read go; head -c {MIB + MIB // 4} /dev/zero"
+    params = {"process": "job", "stdin_stream": 1, "stdout_stream": 2}
+    box.send("process.run", argv=["sh", "-c", script], **params)
+    box.client.pump_until(lambda: box.client.received[2])
+    (child,) = box.fork()
+    before_us = child.call("process.get", process="job")["duration_us"]
+    child.call("process.close_stdin", process="job")
+    # Most of the time for which a reader's place is kept.
+    assert child.call("process.wait", process="job")["duration_us"] - before_us < 8e6
+
+
+@pytest.mark.thorough
+def test_bash_feels_at_home(daemon, terminal):
+    shell = terminal.run(daemon, "run", "-it", "--image", "debian", "--", "bash")
+    terminal.expect(":/# ")
+    terminal.type("echo $- $TERM $COLUMNS; cat\r")
+    terminal.expect("himBHs xterm 100\r\n")
+    terminal.type("one\r")
+    terminal.expect("one\r\none\r\n")
+    terminal.type("\x1a")
+    terminal.expect("Stopped")
+    terminal.expect(":/# ")
+    terminal.resize(40, 120)
+    terminal.type("until [ $(stty size | tr -d ' ') = 40120 ]; do sleep 0.1; done; fg\r")
+    terminal.expect("cat\r\n")
+    terminal.type("two\r")
+    terminal.expect("two\r\ntwo\r\n")
+    terminal.type("\x03")
+    terminal.expect(":/# ")
+    terminal.type("exit $(($? - 100))\r")
+    assert (shell.wait(PATIENCE), terminal.is_restored()) == (30, True)
