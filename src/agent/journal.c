@@ -5,12 +5,15 @@
 #include "agent/pty.h"
 #include "base/mem.h"
 
+#include <fcntl.h>
 #include <sys/ioctl.h>
 
 /* Every journal may have this much, whatever the budget says. */
 #define JOURNAL_MIN (4 * KiB)
 /* More than a terminal can hold, which it will not tell. */
 #define TERMINAL_BUFFER_MAX (256 * KiB)
+/* A flood is taken in pieces this large, so that its writer and the agent take fewer turns. */
+#define BULK_SIZE (256 * KiB)
 #define KEEP_PLACE_S 10.0
 
 static struct list journals = LIST_INITIALIZER(journals);
@@ -105,6 +108,8 @@ static void try_grow(struct journal *journal)
         resize(donor, donor->capacity / 2);
     }
     resize(journal, wanted);
+    if (wanted == JOURNAL_MAX)
+        fcntl(journal->pipe[PIPE_READ], F_SETPIPE_SZ, (int)BULK_SIZE);
 }
 
 static void wake(struct journal_reader *reader)
@@ -150,7 +155,7 @@ static void on_readable(struct ev_loop *loop, ev_io *watcher, int events)
     if (held == journal->capacity)
         try_grow(journal);
     room = journal->capacity - (held < journal->capacity ? held : pinned(journal));
-    if (room == 0) {
+    if (room == 0 || (held == JOURNAL_MAX && room < BULK_SIZE)) {
         ev_io_stop(loop, watcher);
         return;
     }
