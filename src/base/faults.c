@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/mman.h>
 
 static struct {
@@ -11,6 +12,7 @@ static struct {
     _Atomic int32_t countdown;
     char step[56];
     _Atomic uint32_t struck;
+    char only[56];
 } * board;
 
 int faults_open(const char *path, struct error *err)
@@ -30,7 +32,9 @@ enum fault faults_strike(const char *step, bool can_fail)
 {
     enum fault action = board ? board->action : FAULT_NONE;
 
-    if (action == FAULT_NONE || (action == FAULT_FAIL && !can_fail) || --board->countdown != 0)
+    if (action == FAULT_NONE || (action == FAULT_FAIL && !can_fail) ||
+        (board->only[0] && strncmp(board->only, step, sizeof board->only) != 0) ||
+        --board->countdown != 0)
         return FAULT_NONE;
     snprintf(board->step, sizeof board->step, "%s", step);
     board->struck = true;

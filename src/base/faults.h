@@ -4,6 +4,7 @@
  * The test and the daemon map one small file. The test sets a countdown, which every step of every
  * operation lowers as it ends. The step that brings it to 0 leaves its name, and then either fails,
  * or stalls until the test clears `action`; meanwhile the test may cancel it, race it or kill it.
+ * If the test gives a name too, only the steps of that name count.
  */
 #pragma once
 
