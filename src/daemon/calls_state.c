@@ -115,9 +115,14 @@ static struct request *submit(struct rpc_call *call, const char *sandbox_name, c
 {
     struct sandbox *sandbox = call_find_sandbox(call, sandbox_name);
     struct request *request;
+    struct error err;
 
     if (!sandbox)
         return NULL;
+    if (tasks_check_room(sandbox, &err) < 0) {
+        rpc_fail(call, &err);
+        return NULL;
+    }
     request = request_new(call, params, on_task_cancelled);
     request->task = (struct task){kind, on_task_done, request->caller, "requested"};
     task_submit(&request->task, sandbox);

@@ -132,6 +132,8 @@ int fork_start(struct fork *fork, struct sandbox *parent, struct error *err)
     if (params->names.count && params->names.count != fork->count)
         return error_set(err, HUTCH_ERR_INVALID_ARGUMENT, "%zu names were given for %zu copies",
                          params->names.count, fork->count);
+    if (tasks_check_room(parent, err) < 0)
+        return -1;
     fork->host = parent->host;
     fork->children = mem_zalloc(fork->count * sizeof *fork->children);
     fork->task = (struct task){&task_snapshot, on_taken, fork->actor.caller, "requested",

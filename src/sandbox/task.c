@@ -3,6 +3,8 @@
 #include "base/mem.h"
 #include "sandbox/sandbox.h"
 
+#define TASKS_MAX 256
+
 struct task *task_of(struct op *op)
 {
     return sandbox_of(op)->task;
@@ -80,11 +82,28 @@ void tasks_proceed(struct sandbox *sandbox)
     ev_feed_event(sandbox->host->loop, &sandbox->turn, EV_CUSTOM);
 }
 
+int tasks_check_room(struct sandbox *sandbox, struct error *err)
+{
+    size_t count = 0;
+
+    list_each (task, &sandbox->tasks, struct task, node)
+        count++;
+    if (count < TASKS_MAX)
+        return 0;
+    return error_set(err, HUTCH_ERR_BUSY, "sandbox %s has %d operations waiting", sandbox->info->id,
+                     TASKS_MAX);
+}
+
 void task_submit(struct task *task, struct sandbox *sandbox)
 {
     task->sandbox = sandbox;
     list_append(&sandbox->tasks, &task->node);
     tasks_proceed(sandbox);
+}
+
+struct task *task_last(struct sandbox *sandbox)
+{
+    return list_item(&sandbox->tasks, sandbox->tasks.prev, offsetof(struct task, node));
 }
 
 void task_cancel(struct task *task, const struct error *why)

@@ -55,7 +55,13 @@ struct task {
     } scratch;
 };
 
+/* For a caller's task, which may outlive its connection and so escapes that one's limits. */
+int tasks_check_room(struct sandbox *sandbox, struct error *err);
+
 void task_submit(struct task *task, struct sandbox *sandbox);
+
+/* The one that was submitted last, or NULL if all are done. */
+struct task *task_last(struct sandbox *sandbox);
 
 /* Whether it has been submitted, and is not yet done. */
 static inline bool task_is_pending(const struct task *task)

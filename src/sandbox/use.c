@@ -1,6 +1,7 @@
 #include "sandbox/use.h"
 
 #include "base/clock.h"
+#include "base/mem.h"
 #include "sandbox/revive.h"
 #include "sandbox/sandbox.h"
 
@@ -11,6 +12,12 @@
 #define CPU_NOISE_US 50000
 #define CLOCK_NOISE_MS 10
 
+/* A place in the sandbox's line of tasks, for the calls that came one after another. */
+struct wake {
+    struct task task;
+    struct list waiting;
+};
+
 void use_touch(struct sandbox *sandbox)
 {
     sandbox->row->used_ms = clock_unix_ms();
@@ -19,45 +26,52 @@ void use_touch(struct sandbox *sandbox)
 
 static void on_woken(struct task *task, const struct error *err)
 {
-    struct uses *uses = &task->sandbox->uses;
+    auto_free struct wake *wake = container_of(task, struct wake, task);
 
     /* A caller may well be refused. It is a problem only if there is nobody to tell. */
-    if (!err || list_empty(&uses->waiting))
+    if (!err || list_empty(&wake->waiting))
         sandbox_note_problem(task, err);
-    for (struct use *use; (use = list_first(&uses->waiting, struct use, node));) {
+    for (struct use *use; (use = list_first(&wake->waiting, struct use, node));) {
         list_remove(&use->node);
-        list_append(&uses->open, &use->node);
+        list_append(&task->sandbox->uses.open, &use->node);
         use->ready(use, err);
     }
 }
 
+/* One that is not last in line will not do: its calls would overtake the tasks behind it. */
+static struct wake *last_wake(struct sandbox *sandbox, const char *reason)
+{
+    struct task *last = task_last(sandbox);
+    struct wake *wake;
+
+    if (last && last->done == on_woken)
+        return container_of(last, struct wake, task);
+    wake = mem_new(struct wake);
+    wake->task = (struct task){&task_resume, on_woken,        CALLER_DAEMON,
+                               reason,       .unasked = true, .wait_ms = WAKE_WAIT_MS};
+    list_init(&wake->waiting);
+    task_submit(&wake->task, sandbox);
+    return wake;
+}
+
 void use_wake(struct sandbox *sandbox, const char *reason)
 {
-    struct task *wake = &sandbox->uses.wake;
-
-    if (task_is_pending(wake))
-        return;
-    *wake = (struct task){&task_resume, on_woken,        CALLER_DAEMON,
-                          reason,       .unasked = true, .wait_ms = WAKE_WAIT_MS};
-    task_submit(wake, sandbox);
+    last_wake(sandbox, reason);
 }
 
 int use_begin(struct use *use, struct sandbox *sandbox, struct error *err)
 {
     struct uses *uses = &sandbox->uses;
-    bool ready = sandbox->info->state == HUTCH_STATE_RUNNING && list_empty(&sandbox->tasks) &&
-                 list_empty(&uses->waiting);
+    bool ready = sandbox->info->state == HUTCH_STATE_RUNNING && !task_last(sandbox);
 
-    /* One that has failed may be in the middle of a rollback. */
-    if (!sandbox->task && sandbox_check_alive(sandbox, err) < 0)
+    /* One that has failed may be about to be rolled back. */
+    if (!task_last(sandbox) && sandbox_check_alive(sandbox, err) < 0)
         return -1;
     use->sandbox = sandbox;
-    list_append(ready ? &uses->open : &uses->waiting, &use->node);
+    list_append(ready ? &uses->open : &last_wake(sandbox, "used")->waiting, &use->node);
     uses->keeping_awake += !use->service;
     uses->changed = true;
     use_touch(sandbox);
-    if (!ready)
-        use_wake(sandbox, "used");
     return !ready;
 }
 
@@ -152,7 +166,6 @@ const struct task_kind task_survey = {NULL, begin_survey};
 
 void uses_init(struct uses *uses)
 {
-    list_init(&uses->waiting);
     list_init(&uses->open);
 }
 

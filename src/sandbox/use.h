@@ -17,9 +17,9 @@ struct use {
 };
 
 struct uses {
-    struct list waiting, open;
+    struct list open;
     unsigned keeping_awake;
-    struct task wake, stir;
+    struct task stir;
 
     bool changed;    /* something has run since the last checkpoint */
     uint64_t cpu_us; /* of the guest's processes, as it last said; 0 if it has not */

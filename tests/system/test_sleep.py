@@ -97,13 +97,27 @@ def test_calls_wake_it_in_order_unless_it_is_held(box, how):
     client.notify("rpc.cancel", id=dropped)
     client.wait(write)
     assert box.sh("cat /tmp/f") == "sent while it slept"
-    client.pump_until(lambda: dropped in client.replies)
+    if box.run("ls", "/tmp/cancelled")["exit_code"] == 0:
+        client.wait(dropped)  # the cancel came too late
+    else:
+        assert client.wait_error(dropped).code == "cancelled"
     assert box.events("sandbox.resumed")[-1]["details"]["reason"] == "used"
 
     assert box.call(f"sandbox.{how}", hold=True)["held"]
     assert "held" in box.refused("process.run", argv=["true"]).message
     assert "held" not in box.call("sandbox.resume")
     assert box.sh("echo awake") == "awake\n"
+
+
+def test_a_call_does_not_overtake_what_was_asked_before_it(box):
+    box.call("sandbox.suspend")
+    early = box.send("process.run", argv=["true"])
+    box.send("sandbox.pause", hold=True)
+    barred = box.send("process.run", argv=["true"])
+    box.send("sandbox.resume")
+    assert box.sh("echo late") == "late\n"
+    assert "held" in box.client.wait_error(barred).message
+    assert box.client.wait(early)["exit_code"] == 0
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=lambda how: how.name)
@@ -137,7 +151,7 @@ def test_sleepers_outlast_the_daemon(new_daemon, how):
 def test_a_guest_that_does_not_answer_is_saved_all_the_same(new_daemon):
     daemon = new_daemon().start({"daemon.time_scale": "0.2", "sandbox.heartbeat": "1h"})
     box = daemon.connect().create()
-    box.call("process.start", argv=["sh", "-c", SILENCE_THE_AGENT])
+    box.send("process.start", argv=["sh", "-c", SILENCE_THE_AGENT])
     wait_until(lambda: b"silenced" in box.call("sandbox.logs")["console"], "the agent to stop")
     taken = box.call("snapshot.create")
     assert taken["unfrozen"] and "did not stop" in taken["warnings"][0]
@@ -145,6 +159,6 @@ def test_a_guest_that_does_not_answer_is_saved_all_the_same(new_daemon):
 
 
 SILENCE_THE_AGENT = """
-sleep 0.2; cd /sys/fs/cgroup; mkdir gag; echo 1 >gag/cgroup.procs; echo 1 >gag/cgroup.freeze
+cd /sys/fs/cgroup; mkdir gag; echo 1 >gag/cgroup.procs; echo 1 >gag/cgroup.freeze
 echo silenced >/dev/console
 """
