@@ -86,8 +86,6 @@ static void go_on(struct sandbox *sandbox)
     /* If this fails it has said so, and the sandbox runs on without a network. */
     network_start(sandbox, &(struct stored_heritage){.pins = {row->pins.items, row->pins.count}},
                   &(struct error){0});
-    if (sandbox->info->state == HUTCH_STATE_RUNNING)
-        use_touch(sandbox);
     *task = (struct task){&task_adopt, on_aligned};
     task_submit(task, sandbox);
 }
@@ -106,6 +104,9 @@ static void resume(struct sandbox *sandbox)
         machine->on_failure = ending_on_machine_failure;
         machine->owner = sandbox;
     }
+    /* Uses are not recorded as they come, so the last one in its row may be long past. */
+    if (sandbox->info->state == HUTCH_STATE_RUNNING)
+        use_touch(sandbox);
     if (lost) {
         log_warn("machine lost", "sandbox", sandbox->info->id, "cause", machine->why->message);
         sandbox_enter(sandbox, HUTCH_STATE_SUSPENDED);

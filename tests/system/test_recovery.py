@@ -3,6 +3,9 @@
 import os
 import shutil
 import signal
+import time
+
+import pytest
 
 from harness import tally
 from harness.env import wait_until
@@ -79,3 +82,18 @@ def test_one_that_cannot_come_back_yet_keeps_its_disk_and_says_why(new_daemon):
     box = box.through(daemon.start().connect())
     assert box.sh("cat /root/f") == "written\n"
     assert len(box.client.snapshots(kind="salvage")) == 1
+
+
+@pytest.mark.thorough
+def test_one_that_was_in_use_is_not_destroyed_as_idle_when_it_cannot_come_back(new_daemon):
+    daemon = new_daemon().start(KEEP)
+    box = daemon.connect().create()
+    box.call("process.start", argv=["sleep", "999"])
+    box.call("sandbox.update", idle={"delete_ms": 5000})
+    time.sleep(5)  # which makes the last use in its row that old
+    reboot(daemon, [box])
+
+    started_ms = time.time() * 1000
+    box = box.through(daemon.start({"capacity.memory": "128M"}).connect())
+    (destroyed,) = wait_until(lambda: box.events("sandbox.destroyed"), "its idle time to pass")
+    assert destroyed["time_ms"] >= started_ms + 5000
