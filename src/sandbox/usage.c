@@ -281,17 +281,22 @@ static void carry_on(void *arg, void *value)
     struct host *host = arg;
     struct sandbox *sandbox = registry_find(&host->sandboxes, event->tenant, event->sandbox);
     struct meter *meter = meter_new(host, event->tenant, event->sandbox, figures_of(event));
+    const char *state = event_detail(event, "state");
 
+    /* A crash can come between a change of state and its record, so the two may disagree. */
     if (sandbox) {
         sandbox->meter = meter;
         meter->base.cpu_us = sandbox->row->cpu_before_us;
         if (survived(sandbox))
-            meter_run(sandbox, ms_since(event->time_ms), "adopted");
+            meter_run(sandbox, text_equal(state, "running") ? ms_since(event->time_ms) : 0,
+                      "adopted");
         else if (sandbox_has_machine(sandbox))
             take_reading(meter, sandbox->machine, "suspended", "lost");
+        else if (sandbox->info->state == HUTCH_STATE_SUSPENDED && !text_equal(state, "suspended"))
+            record(meter, "suspended", "suspended");
         return;
     }
-    if (!text_equal(event_detail(event, "state"), "destroyed"))
+    if (!text_equal(state, "destroyed"))
         record(meter, "destroyed", "destroyed");
     events_emit(&host->events, KIND_DESTROYED, ((struct actor){event->tenant, CALLER_DAEMON}),
                 event->sandbox, "reason", "recovered");
