@@ -258,22 +258,30 @@ static const struct step steps[] = {
 
 static const struct plan revive_plan = {steps + RECOVERY_STEPS, ARRAY_SIZE(steps) - RECOVERY_STEPS};
 
+void revive_describe(const struct task *task, struct hutch_sandbox *info)
+{
+    const struct snapshot *from = task->snapshot;
+
+    if (!from->listed)
+        from = snapshots_get(from->snapshots, from->info->parent);
+    info->parent = from ? from->info->id : NULL;
+    if (info->state == HUTCH_STATE_FAILED || !info->expires_ms)
+        info->expires_ms = info->ttl_ms ? clock_unix_ms() + info->ttl_ms : 0;
+}
+
 static void take_over(struct task *task)
 {
     struct sandbox *sandbox = task->sandbox;
     struct hutch_sandbox *info = sandbox->info;
-    const struct snapshot *from = task->snapshot;
     struct snapshot *resting = take_ptr(sandbox->resting);
     bool rollback = task->kind == &task_rollback;
 
-    if (info->state == HUTCH_STATE_FAILED || !info->expires_ms)
-        expiry_set(sandbox, info->ttl_ms);
+    revive_describe(task, info);
+    sandbox_set_parent(sandbox, info->parent);
     if (info->state == HUTCH_STATE_FAILED)
         ending_forget(sandbox);
     sandbox_run(sandbox);
     sandbox->uses.changed = true;
-    if (from->listed)
-        sandbox_set_parent(sandbox, from->info->id);
     sandbox_announce(task, rollback ? "sandbox.rolled_back" : "sandbox.resumed");
     usage_start(sandbox, rollback ? "rolled_back" : "resumed");
     if (resting)

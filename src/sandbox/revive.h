@@ -11,3 +11,7 @@ extern const struct task_kind task_resume;
 
 /* Reads `snapshot`, `cold` and `wait_ms`. */
 extern const struct task_kind task_rollback;
+
+/* Gives `info` the parent and the expiry that either task leads to. It points into the catalogue.
+ */
+void revive_describe(const struct task *task, struct hutch_sandbox *info);

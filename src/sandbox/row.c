@@ -1,6 +1,7 @@
 #include "sandbox/row.h"
 
 #include "rpc/value.h"
+#include "sandbox/revive.h"
 
 static struct stored_heritage heritage_of(const struct sandbox *sandbox, struct buf *scratch)
 {
@@ -33,6 +34,8 @@ void sandbox_save(struct sandbox *sandbox)
     if (info.state == HUTCH_STATE_DESTROYING ||
         (info.state == HUTCH_STATE_CREATING && !sandbox->reviving))
         return;
+    if (sandbox->reviving && sandbox->task)
+        revive_describe(sandbox->task, &info);
     if (sandbox->reviving) {
         info.state = HUTCH_STATE_RUNNING;
         info.backend = machine->manifest->backend;

@@ -9,6 +9,7 @@ import os
 import random
 import select
 import signal
+from functools import partial
 
 import pytest
 
@@ -61,6 +62,19 @@ class Rig:
 
     def start(self):
         self.client = self.daemon.start(KEEP, env=self.faults.env).connect()
+
+    def restart(self):
+        self.daemon.stop(signal.SIGKILL)
+        self.faults.disarm()
+        self.start()
+        self.box = self.box.through(self.client)
+
+    def stall(self, step, method, **params):
+        """Returns the request, once it stands still at the end of that step."""
+        self.faults.arm(STALL, only=step)
+        request = self.box.send(method, **params)
+        wait_until(self.faults.struck, step)
+        return request
 
     def count(self):
         self.sum = tally.add(self.box, 1)
@@ -157,12 +171,10 @@ class Rig:
             self.client.notify("rpc.cancel", id=request)
             self.client.call("ping")
         if step and how == "kill":
-            self.daemon.stop(signal.SIGKILL)
+            self.restart()
         self.faults.disarm()
         sum_after = BASE if name == "rollback" else self.sum
         if step and how == "kill":
-            self.start()
-            self.box = self.box.through(self.client)
             self.check({before, after}, {self.sum, sum_after})
         elif not isinstance(result := self.outcome(request), RpcError):
             self.check({after}, {sum_after}, made_by(name, result))
@@ -230,6 +242,40 @@ def test_a_sample_of_faults(rig):
         how = chance.choice(["fail", "cancel", "kill"])
         rig.go_wrong(chance.choice(STEPWISE), how, chance.randint(1, 14))
         rig.race(chance.choice(RACERS), chance.choice(RACERS), chance.randint(1, 8))
+
+
+def test_what_a_stall_or_a_crash_leaves_adds_up(rig):
+    client, box = rig.client, rig.box
+    base, doomed, _ = client.snapshots()[0]["id"], box.snapshot(), box.snapshot(disk_only=True)
+
+    # A snapshot that is deleted during a rollback to it leaves its parent in its place.
+    rollback = rig.stall("assign", "sandbox.rollback", snapshot=doomed)
+    client.call("snapshot.delete", snapshot=doomed)
+    # Callers who have gone cannot make the line grow for ever.
+    with rig.daemon.connect() as other:
+        for _ in range(300):
+            other.send("sandbox.resume", sandbox=box.id)
+        other.call("ping")
+    refused = [box.send(method) for method in ("sandbox.pause", "sandbox.fork")]
+    client.call("ping")
+    rig.faults.disarm()
+    assert client.wait(rollback)["parent"] == base
+    assert [client.wait_error(request).code for request in refused] == ["busy", "busy"]
+
+    # The daemon dies when a change is in the row, and not yet in a usage record.
+    rig.stall("enlist", "sandbox.suspend")
+    rig.restart()
+    assert rig.box.state() == "suspended"
+    assert rig.box.events("sandbox.usage")[-1]["details"]["state"] == "suspended"
+
+    rig.stall("retire", "sandbox.rollback", snapshot=base)
+    rig.restart()
+    assert rig.box.call("sandbox.get")["parent"] == base
+    usage = partial(rig.box.events, "sandbox.usage")
+    wait_until(lambda: usage()[-1]["details"]["reason"] == "adopted", "its record")
+    asleep, adopted = usage()[-2:]
+    billed = int(adopted["details"]["running_ms"]) - int(asleep["details"]["running_ms"])
+    assert billed < (adopted["time_ms"] - asleep["time_ms"]) / 2
 
 
 @pytest.mark.thorough
