@@ -242,10 +242,6 @@ static const struct step suspend_steps[] = {
     {"meter",  .run = read_meter},
     {"retire", .run = retire},
 };
-
-static const struct step hold_steps[] = {
-    {"record", .run = sandbox_record, .commits = true},
-};
 /* clang-format on */
 
 static int begin_snapshot(struct task *task, struct plan *plan, struct error *err)
@@ -270,13 +266,9 @@ static int begin_suspend(struct task *task, struct plan *plan, struct error *err
 {
     struct sandbox *sandbox = task->sandbox;
 
-    if (sandbox_check_alive(sandbox, err) < 0)
-        return -1;
-    if (sandbox->info->state == HUTCH_STATE_SUSPENDED) {
-        sandbox->info->held |= task->hold;
-        *plan = PLAN(hold_steps);
-        return 0;
-    }
+    /* At most there is a hold to add, which a pause does too. */
+    if (!sandbox_has_machine(sandbox))
+        return task_pause.begin(task, plan, err);
     *plan = PLAN(suspend_steps);
     task->purpose = HUTCH_SNAPSHOT_KIND_SUSPEND;
     task->snapshot = capture_new(sandbox, task, err);
