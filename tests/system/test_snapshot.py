@@ -8,7 +8,7 @@ import pytest
 from harness import tally
 from harness.env import wait_until
 
-IDENTITY = "cat /proc/sys/kernel/random/uuid; hostname"
+UUID = "/proc/sys/kernel/random/uuid"
 
 
 def family(client):
@@ -72,10 +72,13 @@ def test_a_disk_only_snapshot_has_the_write_that_came_just_before(client):
 def test_forks_go_their_own_ways(daemon, client):
     parent = client.create(labels={"k": "v"}, allow=["example.com"], ttl_ms=3_600_000)
     tally.add(tally.start(parent), 1)
-    script = f"mkfifo /tmp/go; cat /tmp/go; {IDENTITY}"
+    script = f"mkfifo /tmp/go; cat /tmp/go; cat {UUID}; hostname"
     running = parent.send("process.run", argv=["sh", "-c", script], process="job")
     parent.sh("until [ -p /tmp/go ]; do :; done; echo shared >/root/f")
     children = parent.fork(names=["a", "b"], env={"E": "e"})
+    # Copies that shared a generator could still be at different places in its sequence.
+    reads = [child.send("file.read", path=UUID) for _ in range(50) for child in children]
+    assert len({client.wait(read)["data"] for read in reads}) == len(reads)
 
     for number, box in enumerate([parent, *children]):
         assert tally.add(box, number) == 1 + number
@@ -124,8 +127,8 @@ def test_a_rollback_keeps_the_sandbox_and_brings_back_its_past(daemon, client):
 
     os.kill(daemon.vmm_pid(box), signal.SIGKILL)
     wait_until(lambda: box.state() == "failed", "it to fail")
-    info = box.call("sandbox.rollback", snapshot=before)
-    assert not {"failure", "expires_ms"} & set(info) and tally.add(box, 2) == 3
+    rollback = box.send("sandbox.rollback", snapshot=before)
+    assert tally.add(box, 2) == 3 and not {"failure", "expires_ms"} & set(client.wait(rollback))
     box.call("sandbox.suspend")
     box.call("sandbox.rollback", snapshot=before)
     assert tally.add(box, 3) == 4
