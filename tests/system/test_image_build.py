@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from harness.env import BUILD, PATIENCE, wait_until
-from harness.images import extract, roots
+from harness.images import entry, extract, roots, tar
 
 NAME = "built"
 SERVER = "echo started on $(hostname) as $(id -u) in $PWD; echo $$ >pid; exec httpd -f -p 8080"
@@ -115,8 +115,12 @@ def test_a_built_image_has_its_files_and_begins_with_its_server_up(builder, clie
         assert not (root / "etc" / name).read_text(), name
     assert not (root / "etc/hutch").exists() and (root / "etc/bundle").read_text() == "own\n"
 
-    one, two = client.create(image=NAME), client.create(image=NAME)
-    assert two.info["source"] == "restore"
+    one = client.create(image=NAME)
+    client.call("pool.set", image=NAME, size=1)
+    wait_until(lambda: client.call("pool.list")["pools"][0]["ready"], "the pool to fill")
+    two = client.create(image=NAME)
+    client.call("pool.set", image=NAME, size=0)
+    assert (one.info["source"], two.info["source"]) == ("boot", "pool")
     for box in (one, two):
         assert box.sh("wget -q -O- 127.0.0.1:8080; ls looked") == "hello\nlooked\n"
         assert box.sh("hostname; hostname -i") == f"{box.id}\n127.0.1.1\n"
@@ -149,6 +153,7 @@ def test_steps_are_cached_until_what_they_depend_on_changes(builder):
     assert builder.build(dockerfile)[1] == [True, False, False]
 
     before = builder.cache()
+    assert b"COPY input /" in builder.daemon.cli("image", "cache").stdout
     assert builder.build(dockerfile.split("COPY")[0], "--no-cache")[1] == [False]
     after = builder.cache("--clear")
     assert len(before) == len(after) == 6 and before[0] not in after
@@ -195,6 +200,17 @@ def test_run_reaches_only_what_is_allowed(online_builder, internet):
     assert [request["status"] for request in internet.requests(host)] == [200]
     env = json.loads(builder.daemon.cli("image", "inspect", NAME).stdout)["config"]["env"]
     assert env["KEPT"] == "" and "TOKEN" not in env
+
+
+def test_an_import_takes_a_start_command_as_part_of_its_id(builder, client):
+    def run(*flags, **options):
+        return builder.daemon.cli("image", "import", *flags, "-", NAME, input=root, **options)
+
+    root = tar(entry("file"))
+    assert b"expected --start" in run("--ready", "true", check=False).stderr
+    assert run().stdout != run("--start", '["/a", "b"]', "--start-timeout", "5s").stdout
+    start = client.call("image.get", image=NAME)["config"]["start"]
+    assert start == {"command": ["/a", "b"], "timeout_ms": 5000}
 
 
 def test_a_start_command_that_fails_is_quoted(builder, client):
