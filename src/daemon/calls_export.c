@@ -29,7 +29,7 @@ static int begin(struct job *job, struct error *err)
 {
     struct exporter *exporter = container_of(job, struct exporter, transfer.job);
 
-    return snapshot_check(exporter->snapshot, err)
+    return snapshot_check(exporter->snapshot, true, err)
                ?: archive_writer_begin(&exporter->writer, exporter->row, exporter->snapshot->folder,
                                        exporter->transfer.host->settings->state_dir, err);
 }

@@ -142,7 +142,7 @@ static int share(struct op *op, struct error *err)
 {
     struct snapshot *resting = sandbox_of(op)->resting, *snapshot = task_of(op)->snapshot;
 
-    if (snapshot_check(resting, err) < 0 ||
+    if (snapshot_check(resting, !snapshot->info->disk_only, err) < 0 ||
         snapshot_share(resting->folder, snapshot->draft, !snapshot->info->disk_only, err) < 0)
         return -1;
     return snapshot_finish(snapshot, err);

@@ -21,7 +21,7 @@ static int find_image(struct op *op, struct error *err)
     struct sandbox *sandbox = sandbox_of(op);
 
     if (sandbox->origin)
-        return snapshot_check(sandbox->origin, err);
+        return snapshot_check(sandbox->origin, !is_cold(sandbox), err);
     sandbox->image = image_find(sandbox->host->settings->state_dir, sandbox->info->tenant,
                                 sandbox->info->image, err);
     if (sandbox->image && sandbox->params->no_start)

@@ -158,8 +158,15 @@ static int export(struct op *op, struct error *err)
     return vmm_export(vmm_of(op), machine_of(op)->export_to, err);
 }
 
+/* The guest chooses the code, and callers would take most of them for news of their own call. */
 static void on_answer(void *op, const struct error *err, const void *result)
 {
+    struct error refusal;
+
+    if (err && !machine_of(op)->link.peer.closed) {
+        (void)error_set(&refusal, HUTCH_ERR_SANDBOX_FAILED, "the guest says: %s", err->message);
+        err = &refusal;
+    }
     op_done(op, err);
 }
 

@@ -31,6 +31,8 @@ static void record_pause(struct op *op)
 
     sandbox->info->held = task_of(op)->hold;
     if (sandbox->info->state == HUTCH_STATE_RUNNING) {
+        /* Only the idle policy has just asked the guest whether there is more to checkpoint. */
+        sandbox->uses.changed |= !task_of(op)->wanted;
         sandbox_enter(sandbox, HUTCH_STATE_PAUSED);
         sandbox_announce(task_of(op), "sandbox.paused");
         usage_note(sandbox, "paused");

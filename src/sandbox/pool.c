@@ -62,7 +62,7 @@ static int find_image(struct op *op, struct error *err)
     struct spare *spare = spare_of(op);
 
     if (spare->snapshot)
-        return snapshot_check(spare->snapshot, err);
+        return snapshot_check(spare->snapshot, true, err);
     spare->image = image_load(spare->host->settings->state_dir, spare->image_name, err);
     return spare->image ? 0 : -1;
 }

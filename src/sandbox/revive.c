@@ -140,7 +140,7 @@ static void release_claim(struct op *op)
 
 static int check(struct op *op, struct error *err)
 {
-    return snapshot_check(task_of(op)->snapshot, err);
+    return snapshot_check(task_of(op)->snapshot, !is_cold(task_of(op)), err);
 }
 
 static void restore(struct op *op)

@@ -221,14 +221,15 @@ struct snapshot *snapshots_find(const struct snapshots *snapshots, const char *t
     return NULL;
 }
 
-int snapshot_check(struct snapshot *snapshot, struct error *err)
+int snapshot_check(struct snapshot *snapshot, bool memory, struct error *err)
 {
     uint64_t stamp;
 
     if (snapshot_stamp(snapshot->folder, &stamp, err) < 0 ||
-        (stamp != snapshot->stamp && snapshot_verify(snapshot->folder, err) < 0))
+        (stamp != snapshot->stamp && snapshot_verify(snapshot->folder, memory, err) < 0))
         return error_wrap(err, "snapshot %s", snapshot->info->id);
-    snapshot->stamp = stamp;
+    if (memory || snapshot->info->disk_only)
+        snapshot->stamp = stamp;
     return 0;
 }
 

@@ -83,8 +83,8 @@ void snapshot_release(struct snapshot *snapshot);
 /* The same, and then waits for the database and, if that was the last hold, for the files to go. */
 void snapshot_release_and_wait(struct snapshot *snapshot, struct store_waiter *waiter);
 
-/* Compares it with its checksums, unless that is known to be needless. Blocks; needs a hold. */
-int snapshot_check(struct snapshot *snapshot, struct error *err);
+/* As snapshot_verify(), unless that is known to be needless. Blocks; needs a hold. */
+int snapshot_check(struct snapshot *snapshot, bool memory, struct error *err);
 
 /* Fails unless it has this image and size. NULL and 0 stand for any. */
 int snapshot_check_shape(const struct snapshot *snapshot, const char *image, struct vmm_size size,

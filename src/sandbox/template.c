@@ -83,7 +83,7 @@ static int verify(struct op *op, struct error *err)
 {
     struct template_entry *entry = entry_of(op);
 
-    if (snapshot_verify(entry->folder, err) == 0)
+    if (snapshot_verify(entry->folder, true, err) == 0)
         return 0;
     if (access(entry->folder, F_OK) == 0)
         log_warn("template is damaged", "template", entry->key, "error", err->message);

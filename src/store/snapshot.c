@@ -235,7 +235,7 @@ static int verify_image(const char *folder, const struct stored_snapshot_manifes
     return text_equal(digest, manifest->image_digest) ? 0 : mismatch(folder, IMAGE, err);
 }
 
-int snapshot_verify(const char *folder, struct error *err)
+int snapshot_verify(const char *folder, bool memory, struct error *err)
 {
     auto_value struct stored_snapshot_manifest *manifest = snapshot_read_manifest(folder, err);
 
@@ -246,6 +246,8 @@ int snapshot_verify(const char *folder, struct error *err)
         auto_buf struct buf checksums = {0};
         uint64_t size;
 
+        if (!memory && !text_equal(wanted->name, "disk"))
+            continue;
         if (survey_file(fs_path("%s/%s", folder, wanted->name), manifest->chunk_size, NULL, &size,
                         &checksums, err) < 0)
             return blame(err);

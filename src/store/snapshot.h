@@ -33,10 +33,10 @@ int snapshot_share(const char *from, const char *to, bool memory, struct error *
 struct stored_snapshot_manifest *snapshot_read_manifest(const char *folder, struct error *err);
 
 /*
- * Checks every file against the manifest, and fails with `corrupt`. The image, which is large and
- * shared, is read only if its modification time is not what it was.
+ * Checks the files, or without `memory` those that a boot needs, and fails with `corrupt`. The
+ * image, which is large and shared, is read only if its modification time is not what it was.
  */
-int snapshot_verify(const char *folder, struct error *err);
+int snapshot_verify(const char *folder, bool memory, struct error *err);
 
 /* A number that changes when a file is written or replaced, or the host reboots. It reads no file.
  */

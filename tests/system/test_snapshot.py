@@ -169,8 +169,11 @@ def test_a_snapshot_that_was_altered_or_cut_short_is_refused(daemon, box):
     state = (folder / "state").read_bytes()
     (folder / "state").write_bytes(state[:-1] + bytes([state[-1] ^ 1]))
     assert refusals() == {"corrupt"}
+    assert client.create(snapshot=snapshot, cold=True).sh("ls /tmp/adds") == "/tmp/adds\n"
+    assert refusals() == {"corrupt"}
     (folder / "state").write_bytes(state)
     assert tally.add(client.create(snapshot=snapshot), 1) == 1
     os.truncate(folder / "disk", 1 << 20)
     assert refusals() == {"corrupt"}
+    assert client.refused("sandbox.create", snapshot=snapshot, cold=True).code == "corrupt"
     assert tally.add(box, 2) == 2

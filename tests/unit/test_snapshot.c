@@ -51,7 +51,7 @@ static void make_snapshot(void)
     digest_bytes("image", 5, digest);
     assert_ok(snapshot_seal("draft", manifest, &failure));
     assert_ok(snapshot_publish("draft", "one", &failure));
-    assert_ok(snapshot_verify("one", &failure));
+    assert_ok(snapshot_verify("one", true, &failure));
 }
 
 static void any_damage_to_any_file_is_found(void **state)
@@ -62,13 +62,13 @@ static void any_damage_to_any_file_is_found(void **state)
     for (size_t i = 0; i < ARRAY_SIZE(files); i++) {
         make_snapshot();
         poke(files[i], 2, "?");
-        assert_refused(snapshot_verify("one", &failure), HUTCH_ERR_CORRUPT, files[i]);
+        assert_refused(snapshot_verify("one", true, &failure), HUTCH_ERR_CORRUPT, files[i]);
         make_snapshot();
         require(chmod(files[i], 0600) == 0 &&
                 truncate(files[i], status_of(files[i]).st_size - 1) == 0);
-        assert_refused(snapshot_verify("one", &failure), HUTCH_ERR_CORRUPT, files[i]);
+        assert_refused(snapshot_verify("one", true, &failure), HUTCH_ERR_CORRUPT, files[i]);
         require(unlink(files[i]) == 0);
-        assert_refused(snapshot_verify("one", &failure), HUTCH_ERR_CORRUPT, files[i]);
+        assert_refused(snapshot_verify("one", true, &failure), HUTCH_ERR_CORRUPT, files[i]);
     }
 }
 
@@ -82,7 +82,7 @@ static void every_byte_of_the_manifest_is_covered(void **state)
     require(chmod("one/manifest", 0600) == 0 && (fd = open("one/manifest", O_WRONLY)) >= 0);
     for (size_t i = 0; i < good.size; i++) {
         assert_ok(fs_write_at(fd, &(uint8_t){good.data[i] ^ 1}, 1, (off_t)i, &failure));
-        assert_refused(snapshot_verify("one", &failure), HUTCH_ERR_CORRUPT, "manifest");
+        assert_refused(snapshot_verify("one", true, &failure), HUTCH_ERR_CORRUPT, "manifest");
         assert_ok(fs_write_at(fd, &good.data[i], 1, (off_t)i, &failure));
     }
 }
@@ -100,7 +100,7 @@ static void a_file_that_was_only_touched_changes_the_stamp_and_passes(void **sta
     poke("one/image", 1, "m");
     assert_ok(snapshot_stamp("one", &after, &failure));
     assert_int_not_equal(after, before);
-    assert_ok(snapshot_verify("one", &failure));
+    assert_ok(snapshot_verify("one", true, &failure));
 }
 
 static void a_share_outlives_its_source_and_may_leave_out_the_memory(void **state)
@@ -113,8 +113,8 @@ static void a_share_outlives_its_source_and_may_leave_out_the_memory(void **stat
     assert_int_equal(status_of("one/memory").st_nlink, 2);
     assert_int_equal(status_of("one/disk").st_nlink, 3);
     assert_ok(fs_remove("one", &failure));
-    assert_ok(snapshot_verify("whole", &failure));
-    assert_ok(snapshot_verify("part", &failure));
+    assert_ok(snapshot_verify("whole", true, &failure));
+    assert_ok(snapshot_verify("part", true, &failure));
     assert_int_equal(access("part/state", F_OK), -1);
 
     assert_ok(snapshot_measure("whole", &whole, &failure));
