@@ -45,7 +45,7 @@ static void values_at_their_limits_survive(void **state)
 
 static void other_spellings_are_understood(void **state)
 {
-    check(create, RPC_STRICT, "{'name': null, 'labels': {}, 'ephemeral': false}", "{}");
+    check(create, RPC_STRICT, "{'name': null, 'labels': {}, 'ephemeral': false}", "{'labels': {}}");
     check(create, RPC_STRICT, "{'name': {'$bin': '61'}}", "{'name': 'a'}");
     check(run, RPC_STRICT, "{" RUN ", 'stdin': 'a'}", "{" RUN ", 'stdin': {'$bin': '61'}}");
     check(&rpc_type_budget, RPC_STRICT,
