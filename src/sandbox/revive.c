@@ -221,9 +221,11 @@ static void record(struct op *op)
     sandbox_record(op);
 }
 
+/* The store will try the failed row again, and must not end up naming a machine that is gone. */
 static void retract(struct op *op)
 {
     sandbox_of(op)->reviving = false;
+    sandbox_save(sandbox_of(op));
     op_done(op, NULL);
 }
 

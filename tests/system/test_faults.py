@@ -7,8 +7,11 @@ seeded sample runs by default, and all of them with --thorough.
 import itertools
 import os
 import random
+import re
 import select
 import signal
+import sqlite3
+from contextlib import closing
 from functools import partial
 
 import pytest
@@ -245,6 +248,21 @@ def test_a_sample_of_faults(rig):
 
 
 def test_what_a_stall_or_a_crash_leaves_adds_up(rig):
+    # The database takes changes again when a rollback that it refused has destroyed its machine.
+    with closing(sqlite3.connect(rig.daemon.state / "hutch.db")) as database:
+        database.execute(
+            "CREATE TRIGGER jam BEFORE UPDATE ON sandboxes BEGIN SELECT RAISE(ABORT, 'jam'); END"
+        )
+        rig.faults.arm(STALL, 2, only="restore")
+        rig.send("rollback")
+        wait_until(rig.faults.struck, "the undoing")
+        database.execute("DROP TRIGGER jam")
+    wait_until(lambda: "changes are saved again" in rig.daemon.log(), "a retry")
+    assert b" running>rollback " in rig.daemon.cli("ls").stdout
+    assert re.search(rb"operation: +rollback", rig.daemon.cli("inspect", rig.box.id).stdout)
+    rig.restart()
+    assert tally.add(rig.box, 0) == rig.sum
+
     client, box = rig.client, rig.box
     base, doomed, _ = client.snapshots()[0]["id"], box.snapshot(), box.snapshot(disk_only=True)
 
