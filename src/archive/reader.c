@@ -13,6 +13,7 @@
 #include <zstd.h>
 
 #define WINDOW_LOG_MAX 23 /* 8 MiB, which is enough for `zstd -19` */
+#define FRAME_HEADER_MAX 18
 #define STEP_SIZE (4 * MiB)
 
 #define refuse(err, ...) error_set(err, HUTCH_ERR_CORRUPT, __VA_ARGS__)
@@ -178,19 +179,26 @@ static int take_preamble(struct archive_reader *reader, struct error *err)
     return expect(reader, take_head, le32toh(preamble.head_size) + ARCHIVE_SIGNATURE_SIZE);
 }
 
-/* Decompresses towards the piece that is wanted, and never beyond it. */
+/*
+ * Decompresses towards the piece that is wanted, and never beyond it.
+ *
+ * If a frame's header is bad and the input begins with an old magic number, libzstd turns to its
+ * decoders for the formats before 1.0, which heed no limit. So it gets headers a byte at a time.
+ */
 static int fill(struct archive_reader *reader, ZSTD_inBuffer *in, struct error *err)
 {
-    size_t missing = reader->wanted - reader->piece.size, before = in->pos;
+    size_t missing = reader->wanted - reader->piece.size;
+    size_t end = reader->into_frame < FRAME_HEADER_MAX ? MIN(in->pos + 1, in->size) : in->size;
+    ZSTD_inBuffer part = {in->src, end, in->pos};
     ZSTD_outBuffer out = {buf_reserve(&reader->piece, missing), missing};
-    size_t hint = ZSTD_decompressStream(reader->zstd, &out, in);
+    size_t hint = ZSTD_decompressStream(reader->zstd, &out, &part);
 
     if (ZSTD_isError(hint))
         return refuse(err, "the archive cannot be decompressed: %s", ZSTD_getErrorName(hint));
+    reader->into_frame = hint == 0 ? 0 : reader->into_frame + part.pos - in->pos;
+    in->pos = part.pos;
     reader->piece.size += out.pos;
     reader->starved = in->pos == in->size && (out.pos < missing || hint == 0);
-    if (in->pos > before || out.pos > 0)
-        reader->between_frames = hint == 0;
     return 0;
 }
 
@@ -225,7 +233,7 @@ int archive_reader_step(struct archive_reader *reader, struct error *err)
 
 int archive_reader_end(const struct archive_reader *reader, struct error *err)
 {
-    return reader->take || !reader->between_frames ? refuse(err, "the archive is cut short") : 0;
+    return reader->take || reader->into_frame ? refuse(err, "the archive is cut short") : 0;
 }
 
 void archive_reader_init(struct archive_reader *reader)

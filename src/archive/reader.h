@@ -27,7 +27,7 @@ struct archive_reader {
     struct buf piece;
     size_t wanted;
     struct ZSTD_DCtx_s *zstd;
-    bool between_frames;
+    uint64_t into_frame; /* compressed bytes; 0 between frames */
     struct evp_md_ctx_st *digest, *image_digest;
     enum archive_file file;
     uint64_t offset;

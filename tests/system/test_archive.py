@@ -11,7 +11,7 @@ import msgpack
 import pytest
 
 from harness import tally
-from harness.archives import Archive, Key, MiB, compress, decompress
+from harness.archives import Archive, Key, MiB, compress, decompress, frame_of_zstd_0_7
 from harness.env import wait_until
 from harness.rpc import WINDOW
 
@@ -162,6 +162,8 @@ def test_a_bad_archive_is_refused_and_leaves_nothing(daemon, client, key):
         "another's key": good.signed(key, claimed=own),
         "another head": compress(other[: body + 64] + plain[body + 64 :]),
         "huge window": compress(plain, "--long=27"),
+        "old zstd": frame_of_zstd_0_7(plain),
+        "old zstd later": compress(plain[:9]) + frame_of_zstd_0_7(plain[9:]),
     }
     for name, archive in cases.items():
         request = send(client, archive, name="one")
@@ -173,7 +175,8 @@ def test_a_bad_archive_is_refused_and_leaves_nothing(daemon, client, key):
         == "too_large"
     )
 
-    taken = client.wait(send(client, good.but(disk_mib=4 << 20).signed(key), name="one"))
+    sparse = good.but(disk_mib=1024, disk_size=1024 * MiB).plain(key)
+    taken = client.wait(send(client, compress(sparse[:9]) + compress(sparse[9:]), name="one"))
     assert taken["size_bytes"] < MiB and "warnings" not in taken
     assert client.wait_error(send(client, whole, name="one")).code == "already_exists"
     again = Archive.parse(decompress(daemon.cli("snapshot", "export", "one").stdout))

@@ -21,6 +21,11 @@ def compress(data, *flags):
     return pipe(data, "zstd", "-1", *flags)
 
 
+def frame_of_zstd_0_7(data):
+    """One raw block, and a window of 128 MiB."""
+    return b"\x27\xb5\x2f\xfd\x00\x88\x40" + struct.pack(">H", len(data)) + data + b"\xc0\0\0"
+
+
 def decompress(data):
     return pipe(data, "zstd", "-d")
 
