@@ -124,6 +124,7 @@ static void on_stored(struct store_waiter *waiter, const struct error *err)
 static int draft(struct importer *importer, struct error *err)
 {
     struct archive_reader *reader = &importer->reader;
+    const struct stored_archive_head *head = reader->head;
     struct host *host = importer->transfer.host;
     struct stored_snapshot_manifest here = vmm_host_describe(&host->vmm);
     auto_value struct stored_snapshot_row *row = NULL;
@@ -131,14 +132,19 @@ static int draft(struct importer *importer, struct error *err)
         .id = "",
         .name = importer->params->name,
         .kind = HUTCH_SNAPSHOT_KIND_IMPORTED,
-        .disk_only = !reader->head->memory || !importer->trusted,
+        .disk_only = !head->memory || !importer->trusted,
         .labels = importer->params->labels,
         .tenant = importer->transfer.tenant,
         .caller = importer->transfer.caller,
     };
 
+    /* A few bytes in each chunk of a vast disk would keep a worker checksumming for an hour. */
+    if (capacity_check_size(&host->capacity,
+                            (struct vmm_size){head->cpus, head->memory_mib, head->disk_mib},
+                            err) < 0)
+        return error_wrap(err, "the archive's sandbox could never start here");
     here.kernel = host->boot.release;
-    row = archive_head_row(reader->head, info, here);
+    row = archive_head_row(head, info, here);
     importer->snapshot = snapshot_new(&host->snapshots, row, err);
     if (!importer->snapshot)
         return -1;

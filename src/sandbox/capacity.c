@@ -33,7 +33,7 @@ static void measure(struct capacity *capacity, struct claim *claim, struct vmm_s
     claim->amounts[RESOURCE_DISK] = size.disk_mib;
 }
 
-static int check_fit(const struct claim *claim, struct error *err)
+static int check_size(const struct claim *claim, struct error *err)
 {
     const struct capacity *capacity = claim->capacity;
 
@@ -45,6 +45,23 @@ static int check_fit(const struct claim *claim, struct error *err)
                              claim->amounts[i], resources[i].unit, capacity->budgets[i].limit,
                              resources[i].setting);
     }
+    return 0;
+}
+
+int capacity_check_size(struct capacity *capacity, struct vmm_size size, struct error *err)
+{
+    struct claim claim;
+
+    measure(capacity, &claim, size);
+    return check_size(&claim, err);
+}
+
+static int check_fit(const struct claim *claim, struct error *err)
+{
+    const struct capacity *capacity = claim->capacity;
+
+    if (check_size(claim, err) < 0)
+        return -1;
     for (size_t i = 0; i < RESOURCES; i++) {
         const struct hutch_budget *budget = &capacity->budgets[i];
         uint64_t taken = budget->used + (claim->pooled ? budget->pooled : 0);

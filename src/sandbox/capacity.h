@@ -63,6 +63,9 @@ void capacity_init(struct capacity *capacity, struct host *host);
 int capacity_start(struct capacity *capacity, struct error *err);
 void capacity_fini(struct capacity *capacity);
 
+/* Fails with `too_large` if such a machine would not fit even if it were the only one. */
+int capacity_check_size(struct capacity *capacity, struct vmm_size size, struct error *err);
+
 /* Ends the op's step when the claim is held, or when it has not fitted for `wait_ms`. */
 void capacity_request(struct capacity *capacity, struct claim *claim, struct vmm_size size,
                       uint32_t wait_ms, struct op *op);

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import shutil
 import signal
 import sqlite3
 from contextlib import closing
@@ -219,8 +220,12 @@ def test_a_transfer_that_is_cut_off_leaves_nothing(new_daemon, key, tmp_path):
     daemon.stop(signal.SIGKILL)
 
     keys = tmp_path / "keys"
-    daemon.start({"capacity.disk_reserve": "1000T", "archives.trusted_keys": keys})
+    reserve = f"{shutil.disk_usage(daemon.state).total // MiB - 64}M"
+    daemon.start({"capacity.disk_reserve": reserve, "archives.trusted_keys": keys})
     client, request = begin_export()
+    keys.touch()
+    beyond = client.wait_error(send(client, Archive.tiny().but(disk_mib=4 << 20).signed(key)))
+    assert beyond.code == "too_large" and "disk_overcommit" in str(beyond)
     for text, code in (("", "no_space"), ("slip", "invalid_state")):
         keys.write_text(text)
         assert client.wait_error(send(client, archive)).code == code
