@@ -67,7 +67,7 @@ static void on_stored(struct store_waiter *waiter, const struct error *err)
         rpc_fail(change->call, &change->err);
     else if (err)
         rpc_refuse(change->call, err->code,
-                   "the rules are in force, but will not outlast the daemon: %s", err->message);
+                   "the rules are in force, but could not be saved yet: %s", err->message);
     else
         rpc_reply(change->call, result);
 }

@@ -30,7 +30,7 @@ static void count_down(struct change *change)
         return;
     if (change->unsaved.code)
         rpc_refuse(change->call, change->unsaved.code,
-                   "the change is in force, but will not outlast the daemon: %s",
+                   "the change is in force, but could not be saved yet: %s",
                    change->unsaved.message);
     else
         rpc_reply(change->call, change->result);

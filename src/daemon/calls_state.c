@@ -241,7 +241,7 @@ static void on_updated(struct store_waiter *waiter, const struct error *err)
 
     if (err)
         rpc_refuse(update->call, err->code,
-                   "the change is in force, but will not outlast the daemon: %s", err->message);
+                   "the change is in force, but could not be saved yet: %s", err->message);
     else
         rpc_reply(update->call, result);
 }
