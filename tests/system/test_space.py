@@ -56,20 +56,24 @@ def site(new_daemon):
 
 @pytest.fixture
 def small(site):
-    """The same on 800 MiB of ext4."""
-    disk, staging = site.folder / "disk", site.folder / "staging"
-    tool("mkfs.ext4", "-q", "-m0", "-b4096", "-N1024", disk, "800M")
-    tool("mount", "--mkdir", "-o", "loop", disk, staging)
-    tool("cp", "-a", f"{site.state}/.", staging)
-    tool("mount", "--move", staging, site.state)
+    move_to_ext4(site, "800M")
     return site
 
 
-def loop_devices(daemon):
+def move_to_ext4(daemon, size):
+    disk, staging = daemon.folder / "disk", daemon.folder / "staging"
+    tool("mkfs.ext4", "-q", "-m0", "-b4096", "-N1024", disk, size)
+    tool("mount", "--mkdir", "-o", "loop", disk, staging)
+    tool("cp", "-a", f"{daemon.state}/.", staging)
+    tool("mount", "--move", staging, daemon.state)
+
+
+def loop_devices(daemon, file=""):
     found = []
     for name in Path("/sys/block").glob("loop*/loop/backing_file"):
         with suppress(OSError):
-            found += [name] * (daemon.folder.name in name.read_text())
+            path = name.read_text()
+            found += [name] * (daemon.folder.name in path and file in path)
     return found
 
 
@@ -236,7 +240,7 @@ def test_deleting_works_on_a_full_disk_and_templates_go_first(small):
 
 def test_a_state_folder_moves_into_a_reflink_store(site):
     if reflinks_check(site)["status"] == "ok":
-        pytest.skip("/var/tmp has reflinks, so set-up makes no store")
+        move_to_ext4(site, "3G")
     assert "--reflink-store SIZE" in reflinks_check(site)["fix"]
 
     def refused(size):
@@ -272,7 +276,7 @@ def test_a_state_folder_moves_into_a_reflink_store(site):
     assert list(site.state.iterdir()) == [store]
     assert store.stat().st_blocks * 512 >= store.stat().st_size == 1 << 30
     assert "not mounted" in reflinks_check(site)["detail"]
-    wait_until(lambda: not loop_devices(site), "the loop device to go")
+    wait_until(lambda: not loop_devices(site, store.name), "the loop device to go")
     # And as if the move had been cut short while the originals were being removed.
     (site.state / "store.tmp").mkdir()
     (site.state / "kernel").mkdir()
