@@ -78,11 +78,21 @@ def test_a_process_carries_on_under_a_daemon_that_trusts_the_key(
     assert warm.sh(AUTHORITY) == cold.sh(AUTHORITY) != authority
 
     archive = Archive.parse(plain)
-    archive.head["memory"]["backend_version"] = "0.1"
+    memory = archive.head["memory"]
+    archive.head["memory"] = memory | {"backend_version": "0.1"}
     taken = there.wait(send(there, archive.signed(key), name="old"))
     assert "VMM's version" in taken["incompatible"] and "0.1" in taken["warnings"][0]
     assert "--cold" in complaint(other, "create", "--from=old")
     assert other.cli("run", "--from=old", "--cold", "cat", "/root/file").stdout == b"kept\n"
+    assert "--cold" in complaint(other, "rollback", warm.id, "old") and tally.add(warm, 1) == 7
+    other.cli("rollback", "--cold", warm.id, "old")
+    assert warm.sh("cat /root/file") == "kept\n" and not tally.is_running(warm)
+
+    # Which of these matters depends on the isolation.
+    memory |= {"size": 1, "clock_khz": 1, "cpu": "model name: Z80"}
+    tiny = Archive.tiny()
+    foreign = tiny.but([*tiny.files, [], []], memory=memory)
+    assert "CPU differs" in there.wait(send(there, foreign.signed(key)))["incompatible"]
 
 
 @pytest.mark.thorough
@@ -144,6 +154,7 @@ def test_a_bad_archive_is_refused_and_leaves_nothing(daemon, client, key):
         "user": good.but(user="x" * 256),
         "placeholder": good.but(placeholders={"KEY": "e"}),
         "shared placeholder": good.but(placeholders={"A": placeholder, "B": placeholder}),
+        "placeholders": good.but(placeholders={f"K{n}": f"hutch_{n:032}" for n in range(33)}),
         "past the end": good.but([image, [(64 * MiB, b"x")]]),
         "wrapping": good.but([image, [(2**64 - 4096, bytes(8192))]]),
         "backwards": good.but([image, disk * 2]),

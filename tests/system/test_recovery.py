@@ -1,6 +1,7 @@
 """After a host's reboot, no VMM and no cgroup is left, and only the state folder tells of them."""
 
 import os
+import re
 import shutil
 import signal
 import time
@@ -56,6 +57,8 @@ def test_each_comes_back_from_what_it_has_and_says_which(new_daemon):
     sources = [info.get("recovery", {}).get("source") for info in client.sandboxes()]
     assert sources == [None, "checkpoint", "disk", None]
     assert "neither a disk nor a snapshot" in bare.call("sandbox.get")["failure"]["message"]
+    assert daemon.cli("ls").stdout.count(b" running,recovered ") == 2
+    assert b"from its disk" in daemon.cli("inspect", plain.id).stdout
     assert plain.events("sandbox.recovered")[0]["details"]["source"] == "disk"
     assert (tally.add(suspended, 1), tally.add(checkpointed, 1)) == (1, 1)
     assert plain.sh("cat /root/f; echo $A") == "written\na\n" and not tally.is_running(plain)
@@ -77,6 +80,8 @@ def test_one_that_cannot_come_back_yet_keeps_its_disk_and_says_why(new_daemon):
     box = box.through(daemon.start({"capacity.memory": "128M"}).connect())
     wait_until(lambda: "problem" in box.call("sandbox.get"), "the first try")
     assert "memory" in box.call("sandbox.get")["problem"] and box.state() == "suspended"
+    assert b",problem " in daemon.cli("ls").stdout
+    assert re.search(rb"problem: .*memory", daemon.cli("inspect", box.id).stdout)
     daemon.stop(signal.SIGKILL)
 
     box = box.through(daemon.start().connect())

@@ -140,7 +140,8 @@ def test_a_snapshot_can_have_a_pool_which_goes_with_it(new_daemon):
     box = tally.start(client.create())
     tally.add(box, 1)
     snapshot = box.snapshot(name="ready")
-    assert client.call("pool.set", snapshot="ready", size=1)["snapshot"] == snapshot
+    daemon.cli("pool", "set", 1, "--from=ready")
+    assert snapshot in daemon.cli("pool").stdout.decode()
     daemon.stop()
 
     client = daemon.start().connect()
