@@ -142,7 +142,14 @@ int pages_copy_changed(pid_t pid, const char *mapped, const char *copy, struct e
         return error_sys(err, "cannot open %s", pagemap < 0 ? "the process's page map" : copy);
     if (find_mapping(&transfer, mapped, err) < 0)
         return -1;
-    if (copy_by_scan(&transfer, err) == 0)
-        return 0;
-    return err->errnum == ENOTTY ? copy_by_entries(&transfer, err) : -1;
+    if (copy_by_scan(&transfer, err) < 0 &&
+        (err->errnum != ENOTTY || copy_by_entries(&transfer, err) < 0))
+        return -1;
+    /*
+     * A process loses its pages well before its pidfd says that it has ended, and most kernels scan
+     * what is left without an error. Its page map is empty from the start of that.
+     */
+    if (pread(pagemap, block, sizeof(uint64_t), 0) <= 0)
+        return error_set(err, HUTCH_ERR_SANDBOX_FAILED, "the process has ended");
+    return 0;
 }

@@ -149,7 +149,7 @@ static int save_stopped(struct vmm *vmm, const char *folder, struct error *err)
     if (pidfd < 0 ||
         pages_copy_changed(vmm->pid, vmm_path(vmm, "base"), fs_path("%s/memory", folder), err) < 0)
         return error_wrap(err, "cannot save the guest's memory");
-    /* If it is still there, the number was its own throughout, and it had all its pages. */
+    /* If it is still there, the number was its own throughout. */
     if (poll(&(struct pollfd){pidfd, POLLIN}, 1, 0) != 0)
         return error_set(err, HUTCH_ERR_SANDBOX_FAILED, "QEMU ended while it was being saved");
     return 0;

@@ -6,6 +6,7 @@
 #include "vmm/pages.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -35,8 +36,10 @@ static bool copies_changes(void)
     bool right = true;
 
     require(ftruncate(base, MEMORY_SIZE) == 0 && ftruncate(copy, MEMORY_SIZE) == 0);
-    for (size_t i = 0; i < pages; i++)
+    for (size_t i = 0; i < pages; i++) {
         require(pwrite(base, "b", 1, (off_t)(i * page)) == 1);
+        require(pwrite(copy, "c", 1, (off_t)(i * page)) == 1);
+    }
     memory = mmap(NULL, MEMORY_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE, base, 0);
     copied = mmap(NULL, MEMORY_SIZE, PROT_READ, MAP_SHARED, copy, 0);
     require(memory != MAP_FAILED && copied != MAP_FAILED);
@@ -44,11 +47,11 @@ static bool copies_changes(void)
     /* More ranges than one batch holds, and then a long one that runs to the very end. */
     for (size_t i = 0; i < pages; i++) {
         if (memory[i * page] == 'b' && (i % 3 == 0 || i > pages - 200))
-            memory[i * page] = (char)(i % 2 + 1);
+            memory[i * page] = (char)(i % 2); /* which leaves half of them all zeros */
     }
     assert_ok(pages_copy_changed(getpid(), "base", "copy", &failure));
     for (size_t i = 0; i < pages; i++)
-        right &= copied[i * page] == (memory[i * page] == 'b' ? 0 : memory[i * page]);
+        right &= copied[i * page] == (memory[i * page] == 'b' ? 'c' : memory[i * page]);
     munmap(memory, MEMORY_SIZE);
     munmap(copied, MEMORY_SIZE);
     return right;
@@ -74,6 +77,34 @@ static void so_they_are_on_a_kernel_that_cannot_scan(void **state)
     }
     require(waitpid(child, &status, 0) == child);
     assert_int_equal(status, 0);
+}
+
+static pid_t victim;
+
+static void end_victim(int number)
+{
+    kill(victim, SIGKILL);
+    waitpid(victim, NULL, 0);
+}
+
+static void a_process_that_ends_meanwhile_fails_the_copy(void **state)
+{
+    auto_close int base = open("base", O_RDWR | O_CREAT, 0600), folder = open(".", O_RDONLY);
+    char *memory = mmap(NULL, MiB, PROT_READ | PROT_WRITE, MAP_PRIVATE, base, 0);
+
+    require(memory != MAP_FAILED && ftruncate(base, MiB) == 0);
+    put("copy", "");
+    memory[MiB - 1] = 1;
+    require((victim = fork()) >= 0);
+    if (victim == 0)
+        _exit((int)sleep(60));
+    munmap(memory, MiB);
+
+    /* The signal comes with the write of that page, when no other call is left to fail. */
+    signal(SIGIO, end_victim);
+    require(fcntl(folder, F_NOTIFY, DN_MODIFY) == 0);
+    assert_refused(pages_copy_changed(victim, "base", "copy", &failure), HUTCH_ERR_SANDBOX_FAILED,
+                   "has ended");
 }
 
 static struct vmm make_machine(struct vmm_host *host)
@@ -215,6 +246,7 @@ int vmm_save_tests(void)
     const struct CMUnitTest tests[] = {
         folder_test(only_the_changed_pages_are_copied),
         folder_test(so_they_are_on_a_kernel_that_cannot_scan),
+        folder_test(a_process_that_ends_meanwhile_fails_the_copy),
         folder_test(a_save_needs_no_parent_and_keeps_what_one_before_it_gave_up),
         folder_test(a_file_that_is_a_link_a_pipe_or_too_long_is_not_saved),
         folder_test(a_disk_is_salvaged_past_a_stale_cgroup_and_again),
