@@ -11,9 +11,15 @@ static void note_traffic(struct bridge *bridge, bool awaited)
         bridge->on_traffic(bridge, awaited);
 }
 
+/* The peer waits to write to a socket that has failed, and may not read until it has. */
+static bool is_jammed(const struct bridge *bridge)
+{
+    return bridge->errnum && bridge->in.credit == 0 && bridge->out.credit == 0;
+}
+
 static void finish_if_done(struct bridge *bridge)
 {
-    if (bridge->shut && bridge->exhausted)
+    if (bridge->shut && (bridge->exhausted || is_jammed(bridge)))
         bridge->on_done(bridge, bridge->errnum);
 }
 
@@ -29,8 +35,10 @@ static void on_data(struct rpc_stream *in, uint64_t offset, const void *data, si
 {
     struct bridge *bridge = container_of(in, struct bridge, in);
 
-    if (bridge->shut)
+    if (bridge->shut) {
+        finish_if_done(bridge);
         return;
+    }
     bridge->bytes_in += size;
     buf_append(&bridge->unwritten, data, size);
     note_traffic(bridge, false);
@@ -91,6 +99,7 @@ static void on_readable(struct ev_loop *loop, ev_io *watcher, int events)
     if (room == 0) {
         ev_io_stop(loop, watcher);
         note_traffic(bridge, true);
+        finish_if_done(bridge);
         return;
     }
     size = read(bridge->fd, block, MIN(room, sizeof block));

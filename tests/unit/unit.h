@@ -22,7 +22,7 @@
     X(frame) X(codec) X(peer) X(stream) X(vectors) X(link) X(handshake) X(events) \
     X(policy_address) X(policy_path) X(policy_rule) X(policy) \
     X(filter) X(slot) X(channel) X(answer) X(authority) \
-    X(conn) X(dns) X(route) X(gate_filter) \
+    X(bridge) X(conn) X(dns) X(route) X(gate_filter) \
     X(dockerfile) X(context) \
     X(grant) X(inject) X(mask) \
     X(retention) X(snapshot) X(vmm) X(vmm_save) X(firecracker) X(firecracker_host)
