@@ -93,7 +93,7 @@ static void on_traffic(struct bridge *bridge, bool awaited)
     struct port *port = container_of(bridge, struct port, bridge);
 
     use_note_traffic(&port->use, awaited);
-    if (port->guest && bridge->out.ended)
+    if (port->guest)
         ev_timer_again(port->server->loop, &port->orphaned);
 }
 

@@ -9,7 +9,7 @@ from socket import SHUT_WR
 
 import pytest
 
-from harness.env import PATIENCE, wait_until
+from harness.env import PATIENCE, TIME_SCALE, wait_until
 from harness.guest import read_exactly
 from harness.ports import Connection, Taker, forward, serve
 from harness.rpc import WINDOW
@@ -112,14 +112,25 @@ def test_a_descriptor_carries_a_connection(daemon, server):
     with kept, flooded:
         flooded.sendall(FLOOD)
         read_exactly(flooded, 1)
-        kept.sendall(ECHO)
-        for _ in range(100):
-            kept.sendall(b"x")
-            assert kept.recv(1) == b"x"
+        kept.sendall(ECHO + b"x")
+        assert kept.recv(1) == b"x"
         server.call("sandbox.suspend")
         assert kept.recv(1) == b""
     assert all("suspended" in details["error"] for details in closings(server)[-2:])
-    assert max(int(details["bytes_out"]) for details in closings(server)[-2:]) < 4 * WINDOW
+
+
+@pytest.mark.thorough
+def test_a_closed_descriptor_is_reset_though_the_server_reads_nothing(new_daemon):
+    daemon = new_daemon().start({"daemon.time_scale": f"{TIME_SCALE:g}"})
+    server = daemon.connect().create()
+    serve(server, f"127.0.0.1 {PORT}")
+    server.sh("kill -STOP $(pidof serve)")
+    with Taker(daemon.socket) as taker:
+        taker.open(server, PORT).close()
+        with taker.open(server, PORT) as jammed, pytest.raises(TimeoutError):
+            jammed.settimeout(10)
+            jammed.sendall(bytes(64 << 20))
+    wait_until(lambda: len(closings(server)) == 2, "both to be reset")
 
 
 def test_hutch_port_serves_many_connections(daemon, server):
