@@ -16,7 +16,7 @@
 
 struct enclosure {
     int fd;
-    uint64_t at; /* where its reply begins, as `written` counts */
+    uint64_t at; /* where its reply begins, as the peer's `out_start` counts */
     struct list node;
 };
 
@@ -30,7 +30,7 @@ void client_reply_with(struct rpc_call *call, const void *result, int fd)
     struct client *client = client_of(call);
     struct enclosure *enclosure = mem_new(struct enclosure);
 
-    *enclosure = (struct enclosure){fd, client->written + client->peer.out.size};
+    *enclosure = (struct enclosure){fd, client->peer.out_start + client->peer.out.size};
     list_append(&client->enclosures, &enclosure->node);
     client->server->descriptor_count++;
     rpc_reply(call, result);
@@ -51,14 +51,14 @@ static int transmit(struct client *client)
 
     while (out->size > 0) {
         struct enclosure *enclosure = list_first(&client->enclosures, struct enclosure, node);
-        size_t ahead = enclosure ? enclosure->at - client->written : out->size;
+        size_t ahead = enclosure ? enclosure->at - client->peer.out_start : out->size;
         ssize_t sent = ahead > 0 ? send(client->fd, out->data, ahead, MSG_NOSIGNAL)
                                  : sock_send_with(client->fd, out->data, 1, enclosure->fd);
 
         if (sent < 0)
             return errno == EAGAIN || errno == EINTR ? 0 : -1;
         buf_consume(out, (size_t)sent);
-        client->written += (size_t)sent;
+        client->peer.out_start += (size_t)sent;
         if (ahead == 0)
             drop_enclosure(client, enclosure);
         else if ((size_t)sent < ahead)

@@ -34,7 +34,6 @@ struct client {
     struct list node;
     int fd;
     ev_io readable, writable;
-    uint64_t written;       /* bytes, ever */
     struct list enclosures; /* descriptors that wait for their place in the output */
     char caller[24];
 };
