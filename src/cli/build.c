@@ -73,12 +73,15 @@ static int open_sandbox(struct build *build, const struct hutch_snapshot *cached
     return build->sandbox ? 0 : STATUS_FAILED;
 }
 
-static int perform_all(struct build *build)
+static int make_image(struct build *build, const struct hutch_image **image)
 {
     auto_result const struct hutch_snapshot *snapshot = NULL;
     size_t cached = build_cache_find(build, &snapshot);
-    int status = open_sandbox(build, snapshot);
+    int status;
 
+    if (snapshot && cached == build->script.count)
+        *image = build_cache_recall(build, snapshot);
+    status = *image ? 0 : open_sandbox(build, snapshot);
     for (size_t i = 0; i < build->script.count && status == 0; i++) {
         const struct action *action = &build->script.actions[i];
 
@@ -87,6 +90,12 @@ static int perform_all(struct build *build)
         if (i >= cached && (status = build_perform(build, action)) == 0)
             build_cache_store(build, action);
     }
+    if (status || *image)
+        return status;
+    cli_say("making the image");
+    status = build_export(build, image);
+    if (status == 0)
+        build_cache_remember(build, *image);
     return status;
 }
 
@@ -125,11 +134,7 @@ int cli_image_build(struct cli *cli)
     if (own_start || no_start)
         build.script.config.start = own_start;
 
-    status = status ?: build_cache_prepare(&build) ?: perform_all(&build);
-    if (status == 0) {
-        cli_say("making the image");
-        status = build_export(&build, &image);
-    }
+    status = status ?: build_cache_prepare(&build) ?: make_image(&build, &image);
     if (status == 0)
         cli_image_report(image, json);
     if (build.sandbox)

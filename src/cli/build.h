@@ -30,8 +30,18 @@ int build_fail(const struct build *build, const struct action *action, const cha
 /* Gives each action its key, which stands for the files as they are after it. */
 int build_cache_prepare(struct build *build);
 
-/* Returns how many actions are cached, and the snapshot after the last, for hutch_free(). */
+/*
+ * Returns how many actions are cached, and the snapshot after the last, for hutch_free(). With
+ * `no_cache` it deletes their entries instead.
+ */
 size_t build_cache_find(const struct build *build, const struct hutch_snapshot **snapshot);
 
 /* A build goes on without it, so a failure is only a warning. */
 void build_cache_store(const struct build *build, const struct action *action);
+
+/* Notes in the last action's entry which image came of it. */
+void build_cache_remember(const struct build *build, const struct hutch_image *image);
+
+/* Gives the build's name to that image, if it is still there and has the config that is wanted. */
+const struct hutch_image *build_cache_recall(const struct build *build,
+                                             const struct hutch_snapshot *last);

@@ -8,7 +8,9 @@
 #include "cli/image.h"
 #include "cli/json.h"
 #include "cli/table.h"
+#include "rpc/encode.h"
 #include "rpc/schema.h"
+#include "rpc/value.h"
 
 #include <stdio.h>
 
@@ -19,6 +21,10 @@
 
 static const struct hutch_pair mark = {"hutch.build", "cache"};
 #define STEP_LABEL "hutch.build.step"
+/* On an entry that a build ended with: the image that it made, and a digest of that one's config.
+ */
+#define IMAGE_LABEL "hutch.build.image"
+#define CONFIG_LABEL "hutch.build.config"
 
 static const char *name_of(char name[NAME_SIZE], const struct action *action)
 {
@@ -31,17 +37,28 @@ static void add_fact(struct buf *facts, const char *text)
     buf_printf(facts, "%zu:%s", strlen(text ?: ""), text ?: "");
 }
 
-static void make_key(struct action *action, const char *before)
+static void add_facts(struct buf *facts, struct hutch_strings texts)
+{
+    buf_printf(facts, "[%zu]", texts.count);
+    for (size_t i = 0; i < texts.count; i++)
+        add_fact(facts, texts.items[i]);
+}
+
+static void make_key(const struct build *build, struct action *action, const char *before)
 {
     auto_buf struct buf facts = {0};
 
-    buf_printf(&facts, "%s %d %d %s %zu ", before, action->kind, action->into_folder,
-               action->content, action->words.count);
+    buf_printf(&facts, "%s %d %d %s ", before, action->kind, action->into_folder, action->content);
     add_fact(&facts, action->user);
     add_fact(&facts, action->path);
     add_fact(&facts, action->mode);
-    for (size_t i = 0; i < action->words.count; i++)
-        add_fact(&facts, action->words.items[i]);
+    add_facts(&facts, action->words);
+    /* A command that reaches nothing may still exit with 0, as `apt-get update` does. */
+    if (action->kind == ACTION_RUN) {
+        add_facts(&facts, build->create.allow);
+        add_facts(&facts, build->create.deny);
+        add_facts(&facts, build->create.secrets);
+    }
     for (size_t i = 0; i < action->env.count; i++) {
         add_fact(&facts, action->env.items[i].key);
         add_fact(&facts, action->env.items[i].value);
@@ -62,45 +79,107 @@ int build_cache_prepare(struct build *build)
         if (action->kind != ACTION_RUN &&
             copy_pack(&build->context, action, NULL, action->content, &err) < 0)
             return build_fail(build, action, err.message);
-        make_key(action, before);
+        make_key(build, action, before);
         before = action->key;
     }
     return 0;
 }
 
+/* A snapshot that has only the name is somebody's own, which no listing of the cache would show. */
+static const struct hutch_snapshot *find_entry(const struct build *build,
+                                               const struct action *action)
+{
+    auto_result const struct hutch_snapshot *found = NULL;
+    char name[NAME_SIZE];
+    struct hutch_snapshot_ref ref = {name_of(name, action)};
+
+    if (hutch_snapshot_get(build->cli->hutch, &ref, &found) < 0 ||
+        !text_equal(pairs_get(found->labels, mark.key), mark.value))
+        return NULL;
+    return take_ptr(found);
+}
+
+static void drop_entry(const struct build *build, const struct action *action)
+{
+    auto_result const struct hutch_snapshot *entry = find_entry(build, action);
+
+    if (entry)
+        hutch_snapshot_delete(build->cli->hutch, &(struct hutch_snapshot_ref){entry->id}, NULL);
+}
+
+/* All go at once, or a build that stops half way would leave later ones for the next to find. */
 size_t build_cache_find(const struct build *build, const struct hutch_snapshot **snapshot)
 {
-    char name[NAME_SIZE];
-
-    for (size_t count = build->no_cache ? 0 : build->script.count; count > 0; count--) {
-        struct hutch_snapshot_ref ref = {name_of(name, &build->script.actions[count - 1])};
-
-        if (hutch_snapshot_get(build->cli->hutch, &ref, snapshot) == 0)
+    for (size_t count = build->script.count; count > 0; count--) {
+        if (build->no_cache)
+            drop_entry(build, &build->script.actions[count - 1]);
+        else if ((*snapshot = find_entry(build, &build->script.actions[count - 1])))
             return count;
     }
     return 0;
 }
 
-void build_cache_store(const struct build *build, const struct action *action)
+static const char *digest_config(const struct build *build, char digest[DIGEST_SIZE])
+{
+    auto_buf struct buf encoded = {0};
+
+    rpc_encode(&encoded, &rpc_type_image_config, &build->script.config);
+    digest_bytes(encoded.data, encoded.size, digest);
+    return digest;
+}
+
+/* `image` may be NULL. */
+static void add_entry(const struct build *build, const struct action *action, const char *image)
 {
     struct hutch *hutch = build->cli->hutch;
-    char name[NAME_SIZE], step[LABEL_SIZE];
+    char name[NAME_SIZE], step[LABEL_SIZE], config[DIGEST_SIZE];
+    const struct hutch_pair labels[] = {
+        mark,
+        {STEP_LABEL, step},
+        {IMAGE_LABEL, image},
+        {CONFIG_LABEL, digest_config(build, config)},
+    };
     struct hutch_snapshot_create_params params = {
         .sandbox = build->sandbox->id,
         .name = name_of(name, action),
-        .labels = {(struct hutch_pair[]){mark, {STEP_LABEL, step}}, 2},
+        .labels = {labels, image ? ARRAY_SIZE(labels) : 2},
     };
 
-    /* A last one is kept so that the same build gives the same image. */
-    if (action->kind == ACTION_WORKDIR && action != &build->script.actions[build->script.count - 1])
-        return;
     snprintf(step, sizeof step, "%s", action->instruction->text);
     text_repair(step);
-    if (build->no_cache)
-        hutch_snapshot_delete(hutch, &(struct hutch_snapshot_ref){name}, NULL);
     if (hutch_snapshot_create(hutch, &params, NULL) < 0 &&
         hutch_last_error(hutch)->code != HUTCH_ERR_ALREADY_EXISTS)
         cli_say("this step is not cached: %s", hutch_last_error(hutch)->message);
+}
+
+void build_cache_store(const struct build *build, const struct action *action)
+{
+    if (action->kind != ACTION_WORKDIR)
+        add_entry(build, action, NULL);
+}
+
+/* A snapshot's labels never change, so it is taken again. */
+void build_cache_remember(const struct build *build, const struct hutch_image *image)
+{
+    const struct script *script = &build->script;
+
+    if (script->count == 0)
+        return;
+    drop_entry(build, &script->actions[script->count - 1]);
+    add_entry(build, &script->actions[script->count - 1], image->id);
+}
+
+const struct hutch_image *build_cache_recall(const struct build *build,
+                                             const struct hutch_snapshot *last)
+{
+    struct hutch_image_tag_params params = {pairs_get(last->labels, IMAGE_LABEL), build->name};
+    auto_result const struct hutch_image *image = NULL;
+    char config[DIGEST_SIZE];
+
+    if (!text_equal(pairs_get(last->labels, CONFIG_LABEL), digest_config(build, config)) ||
+        hutch_image_tag(build->cli->hutch, &params, &image) < 0)
+        return NULL;
+    return rpc_value_copy(&rpc_type_image, image);
 }
 
 static void add_row(struct table *table, const struct hutch_snapshot *snapshot)

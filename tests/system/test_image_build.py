@@ -4,8 +4,11 @@ import json
 import os
 import re
 import signal
+import sqlite3
 import subprocess
+from contextlib import closing
 
+import msgpack
 import pytest
 
 from harness.env import BUILD, PATIENCE, wait_until
@@ -38,6 +41,12 @@ class Builder:
         done = self.daemon.cli(*self.arguments(dockerfile, *flags), check=False)
         assert (done.returncode, done.stdout) == (status, b""), done
         return done.stderr.decode()
+
+    def fail_to_write(self, dockerfile, *flags):
+        """Stops at the first RUN that has output, by a means that is in no key."""
+        with open("/dev/full", "wb") as full:
+            command = self.daemon.cli_command(*self.arguments(dockerfile, *flags))
+            assert subprocess.run(command, stderr=full, timeout=PATIENCE).returncode == 125
 
     def cache(self, *flags):
         return json.loads(self.daemon.cli("image", "cache", "--json", *flags).stdout)
@@ -148,6 +157,10 @@ def test_steps_are_cached_until_what_they_depend_on_changes(builder):
     builder.put("input", "1")
     builder.put("unrelated", "")
     assert builder.build(dockerfile) == (first, [True, True, True])
+    assert "making the image" not in builder.said
+    builder.daemon.cli("image", "rm", NAME)
+    assert builder.build(dockerfile) == (first, [True, True, True])
+    assert builder.build(dockerfile + "CMD other")[0] != first
     assert builder.build(dockerfile, "--build-arg", "N=2")[1] == [True, True, False]
     builder.put("input", "2")
     assert builder.build(dockerfile)[1] == [True, False, False]
@@ -159,6 +172,33 @@ def test_steps_are_cached_until_what_they_depend_on_changes(builder):
     assert len(before) == len(after) == 6 and before[0] not in after
     assert after[-1]["labels"]["hutch.build.step"].startswith("RUN cat")
     assert not builder.cache()
+
+
+def test_what_ran_under_other_rules_is_not_reused(builder):
+    """`apt-get update` exits with 0 when it reaches nothing."""
+    dockerfile = "FROM busybox\nCOPY Dockerfile /\nRUN true\nRUN false"
+    builder.fail(dockerfile, status=1)
+    said = builder.fail(dockerfile, "--allow", "example.com", status=1)
+    assert "cached: COPY" in said and "cached: RUN" not in said
+
+
+def test_no_cache_drops_the_steps_that_it_does_not_reach(builder):
+    dockerfile = "FROM busybox\nRUN echo\nRUN true\nRUN false"
+    builder.fail(dockerfile, status=1)
+    assert len(builder.cache()) == 2
+    builder.fail_to_write(dockerfile, "--no-cache")
+    assert not builder.cache()
+
+
+@pytest.mark.thorough
+def test_a_snapshot_that_only_has_an_entrys_name_is_left_alone(builder, client):
+    dockerfile = "FROM busybox\nRUN echo\nRUN false"
+    builder.fail(dockerfile, status=1)
+    name = builder.cache("--clear")[0]["name"]
+    client.create(image="busybox").call("snapshot.create", name=name)
+    assert "cached: RUN" not in builder.fail(dockerfile, status=1)
+    builder.fail_to_write(dockerfile, "--no-cache")
+    client.call("snapshot.delete", snapshot=name)
 
 
 def test_a_build_that_fails_or_is_interrupted_leaves_nothing(builder, client, tmp_path):
@@ -219,6 +259,24 @@ def test_a_start_command_that_fails_is_quoted(builder, client):
     assert "ended with status 3; it last wrote: no config" in str(error)
     logs = client.call("sandbox.logs", sandbox="doomed")
     assert logs["failure"]["step"] == "start" and logs["console"].endswith(b"out\nno config\n")
+
+
+@pytest.mark.thorough
+def test_an_entry_that_cannot_be_resumed_is_booted(new_daemon, tmp_path):
+    builder = Builder(new_daemon().start(), tmp_path / "context")
+    builder.build("FROM busybox\nRUN echo kept >/file")
+    builder.daemon.stop()
+    with closing(sqlite3.connect(builder.daemon.state / "hutch.db")) as database, database:
+        ((value,),) = database.execute("SELECT value FROM snapshots")
+        row = msgpack.unpackb(value)
+        row["manifest"]["backend_version"] = "0.1"
+        database.execute("UPDATE snapshots SET value = ?", [msgpack.packb(row)])
+
+    builder.daemon.start()
+    assert builder.cache()[0]["incompatible"]
+    assert builder.build("FROM busybox\nRUN echo kept >/file\nRUN cat /file")[1] == [True, False]
+    assert "\nkept\n" in builder.said
+    builder.cache("--clear")
 
 
 @pytest.mark.thorough
