@@ -215,9 +215,9 @@ int context_visit(const struct context *context, const char *source, context_vis
 int context_open(struct context *context, const char *folder, const char *dockerfile,
                  struct error *err)
 {
-    const char *own = fs_path("%s.dockerignore", dockerfile);
+    const char *own = fs_path("%s.dockerignore", dockerfile ?: "");
     const char *common = fs_path("%s/.dockerignore", folder);
-    const char *rules = access(own, F_OK) == 0 ? own : common;
+    const char *rules = dockerfile && access(own, F_OK) == 0 ? own : common;
     auto_buf struct buf text = {0};
 
     *context = (struct context){open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC)};

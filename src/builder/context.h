@@ -26,7 +26,7 @@ struct context_entry {
 
 typedef int context_visit_fn(void *arg, const struct context_entry *entry, struct error *err);
 
-/* The rules are those of DOCKERFILE.dockerignore, if that exists. Close it either way. */
+/* DOCKERFILE.dockerignore, if it is named and exists, has the rules. Close it either way. */
 int context_open(struct context *context, const char *folder, const char *dockerfile,
                  struct error *err);
 void context_close(struct context *context);

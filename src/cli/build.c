@@ -21,19 +21,31 @@ static void build_fini(struct build *build)
     create_params_fini(&build->create);
 }
 
+/* /dev/stdin cannot be opened if it is a socket, as it is under many a program that runs others. */
+static int read_input(struct buf *text, struct error *err)
+{
+    for (ssize_t got; (got = buf_read(text, STDIN_FILENO, 16 * KiB));) {
+        if (got < 0)
+            return error_sys(err, "cannot read standard input");
+        if (text->size > DOCKERFILE_SIZE_MAX)
+            return error_set(err, HUTCH_ERR_TOO_LARGE, "the Dockerfile is over 1 MiB long");
+    }
+    return 0;
+}
+
 static int read_script(struct build *build, const char *folder, struct hutch_pairs args)
 {
     struct script *script = &build->script;
     auto_buf struct buf text = {0};
     struct reference name;
     struct error err;
-    bool piped;
+    const char *path = build->dockerfile ?: arena_printf(&build->arena, "%s/Dockerfile", folder);
 
-    build->dockerfile = build->dockerfile ?: arena_printf(&build->arena, "%s/Dockerfile", folder);
-    piped = text_equal(build->dockerfile, "-");
+    path = text_equal(path, "-") ? NULL : path;
+    build->dockerfile = path ?: "standard input";
     if (reference_parse_name(build->name, &name, &err) < 0 ||
-        context_open(&build->context, folder, build->dockerfile, &err) < 0 ||
-        fs_read(piped ? "/dev/stdin" : build->dockerfile, DOCKERFILE_SIZE_MAX, &text, &err) < 0)
+        context_open(&build->context, folder, path, &err) < 0 ||
+        (path ? fs_read(path, DOCKERFILE_SIZE_MAX, &text, &err) : read_input(&text, &err)) < 0)
         return cli_fail("%s", err.message);
     if (script_begin(script, &build->arena, buf_text(&text), text.size, args, &err) < 0)
         return cli_fail("%s: %s", build->dockerfile, err.message);

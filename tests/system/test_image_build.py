@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import socket
 import sqlite3
 import subprocess
 from contextlib import closing
@@ -199,6 +200,17 @@ def test_a_snapshot_that_only_has_an_entrys_name_is_left_alone(builder, client):
     assert "cached: RUN" not in builder.fail(dockerfile, status=1)
     builder.fail_to_write(dockerfile, "--no-cache")
     client.call("snapshot.delete", snapshot=name)
+
+
+def test_the_dockerfile_may_come_from_any_standard_input(builder):
+    builder.put("-.dockerignore", "[")
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        ours.sendall(b"FROM busybox\nADD a b")
+        ours.shutdown(socket.SHUT_WR)
+        arguments = builder.arguments("", "-f", "-")
+        done = builder.daemon.cli(*arguments, stdin=theirs, cwd=builder.context, check=False)
+    assert b"standard input: line 2: ADD" in done.stderr
 
 
 def test_a_build_that_fails_or_is_interrupted_leaves_nothing(builder, client, tmp_path):
