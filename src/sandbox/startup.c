@@ -72,11 +72,18 @@ static void on_timer(struct ev_loop *loop, ev_timer *watcher, int events)
     finish(startup, &err);
 }
 
+/* The guest chooses an error's code, and `cancelled` would have the template built over and over.
+ */
 static void on_reply(void *arg, const struct error *err, const void *result)
 {
     struct startup *startup = arg;
+    struct error refusal;
 
     startup->asking = false;
+    if (err && !startup->machine->link.peer.closed) {
+        failed(&refusal, "of the start command or its check, the guest says: %s", err->message);
+        err = &refusal;
+    }
     if (err)
         finish(startup, err);
     else

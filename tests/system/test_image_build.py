@@ -274,6 +274,28 @@ def test_a_start_command_that_fails_is_quoted(builder, client):
 
 
 @pytest.mark.thorough
+def test_a_start_command_that_is_missing_is_not_taken_for_the_callers(builder):
+    builder.build("FROM busybox", "--start", '["/absent"]')
+    done = builder.daemon.cli("run", "--image", NAME, "true", check=False)
+    assert done.returncode == 125 and re.search(b"start command.*/absent", done.stderr), done
+
+
+@pytest.mark.thorough
+def test_a_start_command_can_be_done_without(builder, client):
+    builder.build("FROM busybox", "--start", "touch /started; sleep 999", "--ready", "ls /started")
+    box = client.create(image=NAME)
+    snapshot = box.call("snapshot.create", disk_only=True)["id"]
+    cold = client.create(snapshot=snapshot)
+    client.call("snapshot.delete", snapshot=snapshot)
+    assert not cold.call("process.list")["processes"]
+    assert cold.sh("ls /started; hostname") == f"/started\n{cold.id}\n"
+
+    builder.daemon.cli("run", "--image", NAME, "--no-start", "--", "test", "!", "-e", "/started")
+    builder.build(f"FROM {NAME}", "--no-start")
+    assert "start" not in client.call("image.get", image=NAME)["config"]
+
+
+@pytest.mark.thorough
 def test_an_entry_that_cannot_be_resumed_is_booted(new_daemon, tmp_path):
     builder = Builder(new_daemon().start(), tmp_path / "context")
     builder.build("FROM busybox\nRUN echo kept >/file")
