@@ -21,6 +21,7 @@ void image_free(struct image *image)
     rpc_value_free(image->info);
     free(image->name);
     free(image->path);
+    free(image->tenants_id);
     free(image);
 }
 

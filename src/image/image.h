@@ -22,6 +22,7 @@ struct image {
     struct hutch_pairs env;
     const char *user, *cwd;
     const struct hutch_image_start *start; /* NULL if it has none, or that is not wanted */
+    char *tenants_id;                      /* the id, and whose name this is */
 
     int hold; /* if above 0, a descriptor whose lock keeps the file from being collected */
     struct list node;
@@ -44,10 +45,13 @@ void image_list_fini(struct list *images);
 
 bool image_matches(const struct image *image, const struct reference *reference);
 
-/* Stands for all of it that is in a template. The config is only there with a start command. */
+/*
+ * Stands for all of it that is in a template. The config is only there with a start command, and so
+ * are the keys that the command draws, which one tenant must not share with another.
+ */
 static inline const char *image_essence(const struct image *image)
 {
-    return image->start ? image->info->id : image->digest;
+    return image->start ? image->tenants_id : image->digest;
 }
 
 static inline void image_release(struct image **image)

@@ -160,6 +160,7 @@ static int read_file(const char *state_dir, const char *tenant, const char *path
     image->user = image->info->config->user;
     image->cwd = image->info->config->cwd;
     image->start = image->info->config->start;
+    image->tenants_id = mem_printf("%s %s", image->info->id, tenant ?: "");
     *found = take_ptr(image);
     return 0;
 }

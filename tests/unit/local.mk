@@ -5,7 +5,7 @@ unit_tests_SOURCES = \
 	tests/unit/main.c tests/unit/unit.h tests/unit/wire.c tests/unit/wire.h \
 	tests/unit/rig.c tests/unit/rig.h tests/unit/test_filter.c tests/unit/test_slot.c \
 	tests/unit/test_bridge.c tests/unit/test_conn.c \
-	tests/unit/test_context.c tests/unit/test_dockerfile.c \
+	tests/unit/test_context.c tests/unit/test_dockerfile.c tests/unit/test_record.c \
 	tests/unit/test_dns.c tests/unit/test_gate_filter.c tests/unit/test_route.c \
 	tests/unit/test_answer.c tests/unit/test_authority.c tests/unit/test_channel.c \
 	tests/unit/test_buf.c tests/unit/test_codec.c tests/unit/test_error.c tests/unit/test_events.c \

@@ -23,7 +23,7 @@
     X(policy_address) X(policy_path) X(policy_rule) X(policy) \
     X(filter) X(slot) X(channel) X(answer) X(authority) \
     X(bridge) X(conn) X(dns) X(route) X(gate_filter) \
-    X(dockerfile) X(context) \
+    X(dockerfile) X(context) X(record) \
     X(grant) X(inject) X(mask) \
     X(retention) X(snapshot) X(vmm) X(vmm_save) X(firecracker) X(firecracker_host)
 #endif
