@@ -52,12 +52,27 @@ static bool join(struct buf *text, const char *line, char escape)
     return goes_on;
 }
 
+static const char *squeeze(struct arena *arena, const char *text)
+{
+    char *copy = arena_printf(arena, "%s", text), *end = copy;
+
+    for (; *text; text++) {
+        if (!strchr(BLANKS, *text))
+            *end++ = *text;
+        else if (!strchr(BLANKS, text[1]))
+            *end++ = ' ';
+    }
+    *end = '\0';
+    return copy;
+}
+
 static int add(struct arena *arena, struct dockerfile *file, unsigned line, struct buf *joined,
                struct error *err)
 {
     const char *text = words_trim(arena_printf(arena, "%s", buf_text(joined)));
     char *keyword = arena_printf(arena, "%.*s", (int)strcspn(text, BLANKS), text);
-    struct instruction instruction = {line, text, keyword, .rest = text + strlen(keyword)};
+    struct instruction instruction = {line, squeeze(arena, text), keyword,
+                                      .rest = text + strlen(keyword)};
 
     buf_fini(joined);
     if (!*text)

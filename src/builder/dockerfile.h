@@ -8,7 +8,7 @@
 
 struct instruction {
     unsigned line;              /* its first */
-    const char *text;           /* all of it, with its lines joined */
+    const char *text;           /* all of it, to show: one line, with single spaces */
     const char *keyword;        /* in capitals */
     struct hutch_strings flags; /* as written, such as --chown=$USER */
     const char *rest;

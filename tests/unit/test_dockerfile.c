@@ -96,6 +96,9 @@ static void lines_are_joined(void **state)
         assert_int_equal(script.count, 1);
         assert_words(script.actions[0].words, examples[i].expected);
     }
+    assert_ok(read_script("FROM x\nRUN a; \\\n\t\tb"));
+    assert_words(script.actions[0].words, "/bin/sh|-c|a; \t\tb");
+    assert_string_equal(script.actions[0].instruction->text, "RUN a; b");
 }
 
 static void variables_have_scopes(void **state)
