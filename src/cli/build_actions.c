@@ -14,6 +14,8 @@
 #define ROOT "0:0"
 #define ID_MAX (UINT32_MAX - 1)
 
+enum { COLUMN_ID = 2, COLUMN_USERS_GID };
+
 struct run {
     struct relay relay;
     const struct hutch_outcome *outcome;
@@ -82,9 +84,9 @@ static char *read_text(struct build *build, const char *path)
     return arena_printf(&build->arena, "%.*s", (int)file->data.size, (const char *)file->data.data);
 }
 
-/* `table` is /etc/passwd or /etc/group. */
-static int find_id(struct build *build, const char *table, const char *name, uint32_t *id,
-                   struct error *err)
+/* `table` is /etc/passwd or /etc/group. A name that is a number is its own id. */
+static int find_id(struct build *build, const char *table, const char *name, unsigned column,
+                   uint32_t *id, struct error *err)
 {
     uint64_t number = 0;
 
@@ -93,7 +95,8 @@ static int find_id(struct build *build, const char *table, const char *name, uin
 
         while ((line = strsep(&rest, "\n")) && !text_equal(strsep(&line, ":"), name))
             continue;
-        strsep(&line, ":");
+        for (unsigned i = 1; i < column; i++)
+            strsep(&line, ":");
         if (!line || units_count(strsep(&line, ":"), 0, ID_MAX, &number, err) < 0)
             return error_set(err, HUTCH_ERR_NOT_FOUND, "the image's %s has no '%s'", table, name);
     }
@@ -112,10 +115,12 @@ static int find_target(struct build *build, const struct action *action, struct 
     target->is_folder =
         action->into_folder || (hutch_file_stat(build->cli->hutch, &params, &file) == 0 &&
                                 file->type == HUTCH_FILE_TYPE_FOLDER);
-    if (find_id(build, "/etc/passwd", *user ? user : "0", &target->uid, err) < 0)
+    user = *user ? user : "0";
+    if (find_id(build, "/etc/passwd", user, COLUMN_ID, &target->uid, err) < 0)
         return -1;
-    target->gid = target->uid;
-    return group && *group ? find_id(build, "/etc/group", group, &target->gid, err) : 0;
+    if (group && *group)
+        return find_id(build, "/etc/group", group, COLUMN_ID, &target->gid, err);
+    return find_id(build, "/etc/passwd", user, COLUMN_USERS_GID, &target->gid, err);
 }
 
 static void on_moved(void *conduit, const struct hutch_error *error,

@@ -81,7 +81,7 @@ def test_a_built_image_has_its_files_and_begins_with_its_server_up(builder, clie
         FROM $BASE
         ARG WORD=default
         ENV GREETING="good $WORD"
-        RUN echo app:x:1234:1234::/:/bin/sh >>/etc/passwd; echo staff:x:50: >>/etc/group; \
+        RUN echo app:x:1234:77::/:/bin/sh >>/etc/passwd; echo staff:x:50: >>/etc/group; \
             # What update-ca-certificates would do:
             cd /etc/ssl/certs; ln -s /usr/local/share/ca-certificates/hutch.crt hutch.pem; \
             (echo own; cat hutch.pem) >/etc/bundle; \
@@ -115,7 +115,7 @@ def test_a_built_image_has_its_files_and_begins_with_its_server_up(builder, clie
     assert (root / "srv/www/made").read_text() == "day 1234\n"
     assert os.listdir(root / "srv/www/deep") == ["caf\xe9"]
     assert os.readlink(root / "srv/www/link") == "/etc/passwd"
-    assert facts("srv/www")[0] == 1234 and facts("srv/www/deep")[:2] == (1234, 50)
+    assert facts("srv/www")[:2] == (1234, 77) and facts("srv/www/deep")[:2] == (1234, 50)
     assert facts("etc/app/a.conf") == facts("etc/app/b.conf") == (0, 0, 0o600)
     assert (root / "bin/a.conf").exists() and (root / "usr/bin").is_symlink()
 
