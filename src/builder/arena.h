@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/buf.h"
+#include "base/mem.h"
 
 #include <hutch/types.h>
 

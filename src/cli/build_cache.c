@@ -1,7 +1,6 @@
 /* The cache of `hutch image build`: a snapshot after each RUN and COPY, named after its key. */
 #include "cli/build.h"
 
-#include "base/mem.h"
 #include "base/text.h"
 #include "builder/copy.h"
 #include "cli/flags.h"
@@ -194,7 +193,9 @@ int cli_image_cache(struct cli *cli)
 {
     auto_table struct table table = {0};
     json_auto_t *array = json_array();
-    auto_free char *cursor = NULL;
+    auto_result const struct hutch_snapshot_list_result *page = NULL;
+    struct hutch_snapshot_list_params params = {.labels = {&mark, 1}};
+    int more;
     bool clear = false, json = false;
     const struct flag flags[] = {
         {0, "clear", NULL, flag_switch, &clear, "delete what it lists"}, JSON_FLAG(&json), {0}};
@@ -204,12 +205,7 @@ int cli_image_cache(struct cli *cli)
         return STATUS_FAILED;
     table_add_all(&table, "SNAPSHOT", "SIZE", "CREATED", "STEP");
     table.columns = table.count;
-    do {
-        struct hutch_snapshot_list_params params = {.labels = {&mark, 1}, .cursor = cursor};
-        auto_result const struct hutch_snapshot_list_result *page = NULL;
-
-        if (hutch_snapshot_list(cli->hutch, &params, &page) < 0)
-            return cli_fail_call(cli);
+    while ((more = cli_next_page(cli, hutch_snapshot_list, params, page)) > 0) {
         for (size_t i = 0; i < page->snapshots.count; i++) {
             const struct hutch_snapshot *snapshot = page->snapshots.items[i];
 
@@ -219,9 +215,9 @@ int cli_image_cache(struct cli *cli)
             json_array_append_new(array, json_from_schema(&rpc_type_snapshot, snapshot));
             add_row(&table, snapshot);
         }
-        free(cursor);
-        cursor = mem_strdup(page->next);
-    } while (cursor);
+    }
+    if (more < 0)
+        return cli_fail_call(cli);
 
     if (json)
         json_print(take_ptr(array));

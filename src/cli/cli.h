@@ -48,6 +48,19 @@ void cli_say(const char *format, ...) printf_like(1);
 int cli_fail_with(const struct hutch_error *error);
 int cli_fail_call(const struct cli *cli);
 
+/*
+ * Puts the next page of a listing in `page`, an auto_result that starts out NULL, by calling `list`
+ * with the struct `params`. Yields 1, or 0 after the last page, or -1 if the call failed.
+ */
+#define cli_next_page(cli, list, params, page)                                                     \
+    ({                                                                                             \
+        auto_result __typeof__(page) last_ = take_ptr(page);                                       \
+        __typeof__(params) next_ = params;                                                         \
+                                                                                                   \
+        next_.cursor = last_ ? last_->next : NULL;                                                 \
+        last_ && !last_->next ? 0 : list((cli)->hutch, &next_, &(page)) < 0 ? -1 : 1;              \
+    })
+
 static inline void cli_release_result(void *variable)
 {
     hutch_free(*(void **)variable);

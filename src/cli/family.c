@@ -70,14 +70,10 @@ static struct member *add_member(struct family *family, const char *parent)
 static int add_snapshots(struct cli *cli, struct hutch_snapshot_list_params params,
                          struct family *family)
 {
-    auto_free char *cursor = NULL;
+    auto_result const struct hutch_snapshot_list_result *page = NULL;
+    int more;
 
-    do {
-        auto_result const struct hutch_snapshot_list_result *page = NULL;
-
-        params.cursor = cursor;
-        if (hutch_snapshot_list(cli->hutch, &params, &page) < 0)
-            return cli_fail_call(cli);
+    while ((more = cli_next_page(cli, hutch_snapshot_list, params, page)) > 0) {
         for (size_t i = 0; i < page->snapshots.count; i++) {
             const struct hutch_snapshot *snapshot = page->snapshots.items[i];
             struct member *member = add_member(family, snapshot->parent);
@@ -85,32 +81,25 @@ static int add_snapshots(struct cli *cli, struct hutch_snapshot_list_params para
             member->snapshot = rpc_value_copy(&rpc_type_snapshot, snapshot);
             map_put(&family->snapshots, map_text(snapshot->id), member);
         }
-        free(cursor);
-        cursor = mem_strdup(page->next);
-    } while (cursor);
-    return 0;
+    }
+    return more < 0 ? cli_fail_call(cli) : 0;
 }
 
 static int add_sandboxes(struct cli *cli, struct family *family)
 {
-    auto_free char *cursor = NULL;
+    auto_result const struct hutch_sandbox_list_result *page = NULL;
+    struct hutch_sandbox_list_params params = {.limit = PAGE_SIZE_MAX};
+    int more;
 
-    do {
-        auto_result const struct hutch_sandbox_list_result *page = NULL;
-        struct hutch_sandbox_list_params params = {.limit = PAGE_SIZE_MAX, .cursor = cursor};
-
-        if (hutch_sandbox_list(cli->hutch, &params, &page) < 0)
-            return cli_fail_call(cli);
+    while ((more = cli_next_page(cli, hutch_sandbox_list, params, page)) > 0) {
         for (size_t i = 0; i < page->sandboxes.count; i++) {
             const struct hutch_sandbox *sandbox = page->sandboxes.items[i];
 
             add_member(family, sandbox->parent)->sandbox =
                 rpc_value_copy(&rpc_type_sandbox, sandbox);
         }
-        free(cursor);
-        cursor = mem_strdup(page->next);
-    } while (cursor);
-    return 0;
+    }
+    return more < 0 ? cli_fail_call(cli) : 0;
 }
 
 /* Wants each tree that has what was named, or a snapshot of it. With no name, wants them all. */

@@ -64,7 +64,9 @@ static int list(struct cli *cli)
 {
     auto_table struct table table = {0};
     json_auto_t *array = json_array();
-    auto_free char *cursor = NULL;
+    auto_result const struct hutch_image_list_result *page = NULL;
+    struct hutch_image_list_params params = {0};
+    int more;
     bool quiet = false, json = false;
     const struct flag flags[] = {
         {'q', "quiet", NULL, flag_switch, &quiet, "print names alone"}, JSON_FLAG(&json), {0}};
@@ -77,11 +79,7 @@ static int list(struct cli *cli)
     if (!quiet)
         table_add_all(&table, "NAME", "ID", "SIZE", "NAMED");
     table.columns = MAX(table.count, 1);
-    do {
-        auto_result const struct hutch_image_list_result *page = NULL;
-
-        if (hutch_image_list(cli->hutch, &(struct hutch_image_list_params){cursor}, &page) < 0)
-            return cli_fail_call(cli);
+    while ((more = cli_next_page(cli, hutch_image_list, params, page)) > 0) {
         for (size_t i = 0; i < page->images.count; i++) {
             const struct hutch_image *image = page->images.items[i];
 
@@ -92,9 +90,9 @@ static int list(struct cli *cli)
             else
                 add_row(&table, image);
         }
-        free(cursor);
-        cursor = mem_strdup(page->next);
-    } while (cursor);
+    }
+    if (more < 0)
+        return cli_fail_call(cli);
 
     if (json)
         json_print(take_ptr(array));

@@ -1,5 +1,4 @@
 #include "base/clock.h"
-#include "base/mem.h"
 #include "base/text.h"
 #include "cli/flags.h"
 #include "cli/json.h"
@@ -54,20 +53,14 @@ static void add_sandbox(struct listing *listing, const struct hutch_sandbox *san
 static int add_pages(struct cli *cli, struct hutch_sandbox_list_params params,
                      struct listing *listing)
 {
-    auto_free char *cursor = NULL;
+    auto_result const struct hutch_sandbox_list_result *page = NULL;
+    int more;
 
-    do {
-        auto_result const struct hutch_sandbox_list_result *page = NULL;
-
-        params.cursor = cursor;
-        if (hutch_sandbox_list(cli->hutch, &params, &page) < 0)
-            return cli_fail_call(cli);
+    while ((more = cli_next_page(cli, hutch_sandbox_list, params, page)) > 0) {
         for (size_t i = 0; i < page->sandboxes.count; i++)
             add_sandbox(listing, page->sandboxes.items[i]);
-        free(cursor);
-        cursor = mem_strdup(page->next);
-    } while (cursor);
-    return 0;
+    }
+    return more < 0 ? cli_fail_call(cli) : 0;
 }
 
 int cli_ls(struct cli *cli)

@@ -77,7 +77,7 @@ static void accept_one(struct forwarder *forwarder, const struct listener *liste
     forwarder->params.port = listener->guest_port;
     if (fd >= 0)
         tunnel_open(tunnel, forwarder->hutch, fd, forwarder->params);
-    else if (tunnel && errno == EMFILE)
+    else if (tunnel && (errno == EMFILE || errno == ENFILE))
         forwarder->starved = true;
 }
 

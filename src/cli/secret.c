@@ -147,24 +147,22 @@ static void add_row(struct table *table, const struct hutch_secret *secret)
 static int list(struct cli *cli, bool json)
 {
     auto_table struct table table = {0};
-    auto_free char *cursor = NULL;
+    auto_result const struct hutch_secret_list_result *page = NULL;
+    struct hutch_secret_list_params params = {0};
+    int more;
     json_auto_t *array = json_array();
 
     table_add_all(&table, "NAME", "STATE", "STORAGE", "EXPIRES", "SENT IN", "SENT TO");
     table.columns = table.count;
-    do {
-        auto_result const struct hutch_secret_list_result *page = NULL;
-
-        if (hutch_secret_list(cli->hutch, &(struct hutch_secret_list_params){cursor}, &page) < 0)
-            return cli_fail_call(cli);
+    while ((more = cli_next_page(cli, hutch_secret_list, params, page)) > 0) {
         for (size_t i = 0; i < page->secrets.count; i++) {
             json_array_append_new(array,
                                   json_from_schema(&rpc_type_secret, page->secrets.items[i]));
             add_row(&table, page->secrets.items[i]);
         }
-        free(cursor);
-        cursor = mem_strdup(page->next);
-    } while (cursor);
+    }
+    if (more < 0)
+        return cli_fail_call(cli);
 
     if (json)
         json_print(take_ptr(array));

@@ -65,7 +65,7 @@ static void try_pool(struct op *op)
 {
     struct sandbox *sandbox = sandbox_of(op);
 
-    if (!sandbox->info->source)
+    if (!sandbox->second_try)
         sandbox->machine = take_spare(sandbox);
     if (sandbox->machine) {
         sandbox->machine->on_failure = ending_on_machine_failure;
@@ -222,6 +222,15 @@ static const char *failed_step(const struct sandbox *sandbox)
     return step ?: sandbox->op.failed_step;
 }
 
+/* A spare may have died while it waited; and see deserves_second_boot() in template.c. */
+static bool deserves_second_try(const struct sandbox *sandbox)
+{
+    const struct machine *machine = sandbox->machine;
+
+    return machine && machine->failed_step && !sandbox->second_try &&
+           (sandbox->info->source == HUTCH_SOURCE_POOL || machine->vmm.panicked);
+}
+
 static void open_for_business(struct sandbox *sandbox)
 {
     struct hutch_sandbox *info = sandbox->info;
@@ -250,12 +259,14 @@ static void on_created(struct op *op, const struct error *cause)
     bool cancelled = info->state == HUTCH_STATE_DESTROYING;
     struct error err = *ending_why(sandbox);
 
-    if (cause && !cancelled && info->source == HUTCH_SOURCE_POOL && sandbox->machine->failed_step) {
-        log_warn("pooled machine failed", "machine", sandbox->machine->vmm.id, "error",
-                 cause->message);
+    if (cause && !cancelled && deserves_second_try(sandbox)) {
+        log_warn(info->source == HUTCH_SOURCE_POOL ? "pooled machine failed" : "guest panicked",
+                 "machine", sandbox->machine->vmm.id, "error", cause->message);
         sandbox_drop_machine(sandbox);
+        template_release(&sandbox->template_use, cause);
+        sandbox->template_use = (struct template_use){0};
         image_free(take_ptr(sandbox->image));
-        info->source = HUTCH_SOURCE_RESTORE; /* which keeps it away from the pool */
+        sandbox->second_try = true;
         op_start(op, create_plan(), on_created);
         return;
     }

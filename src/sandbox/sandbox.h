@@ -68,6 +68,7 @@ struct sandbox {
     struct template_use template_use;
     struct snapshot *origin;
     uint64_t began_us;
+    bool second_try;
 };
 
 /* Fails, saying why, unless it is running or asleep. */
