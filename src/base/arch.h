@@ -15,6 +15,7 @@ struct arch {
     const char *oci;                 /* as container images do */
     const char *kernel_packages[3];  /* Debian's names for the guest kernel, best first */
     const char *kernel_args;         /* for every guest */
+    const char *emulated_args;       /* and for one without KVM */
     const char *clock_rate_arg;      /* tells an emulated guest its cycle counter's rate, in kHz */
     const char *cpuinfo_keys[3];     /* the lines of /proc/cpuinfo that a snapshot depends on */
     const char *qemu;                /* the program */
@@ -35,6 +36,11 @@ static const struct arch arch = {
     /* No guest has a CMOS clock, and its driver would spin for a second to find that out. */
     .kernel_args = "console=ttyS0 i8042.noaux i8042.nomux i8042.nopnp i8042.dumbkbd "
                    "initcall_blacklist=cmos_init",
+    /*
+     * Before 8.0, QEMU leaves rubbish in the flags after a `cmpxchg16b`, and an interrupt just then
+     * is a double fault. The kernel's allocator uses it all the time; programs may still.
+     */
+    .emulated_args = "clearcpuid=cx16",
     .clock_rate_arg = "tsc=reliable tsc_early_khz",
     .cpuinfo_keys = {"model name", "flags"},
     .qemu = "qemu-system-x86_64",

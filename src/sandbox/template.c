@@ -253,7 +253,7 @@ static void trim(struct templates *templates)
     }
 }
 
-/* Under emulation, a guest very rarely panics as it starts, for no fault of the image's. */
+/* A fault of the emulator's can make a guest panic, and that is no reason to fail its image. */
 static bool deserves_second_boot(const struct template_entry *entry, const struct error *err)
 {
     return err && text_equal(entry->op.failed_step, "boot") && entry->machine->vmm.panicked &&

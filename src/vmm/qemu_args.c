@@ -84,15 +84,16 @@ static void add_network(struct qemu_args *args)
 
 static void add_kernel(struct qemu_args *args, const struct vmm_host *host)
 {
-    char clock[64] = "";
+    char emulated[128] = "";
 
     /* On a busy host, an emulated guest that measures its own clock hangs. */
     if (host->isolation == HUTCH_ISOLATION_EMULATED)
-        snprintf(clock, sizeof clock, "%s=%" PRIu64, arch.clock_rate_arg, host->clock_rate_khz);
+        snprintf(emulated, sizeof emulated, "%s %s=%" PRIu64, arch.emulated_args,
+                 arch.clock_rate_arg, host->clock_rate_khz);
     option(args, "-kernel", "kernel");
     option(args, "-initrd", "initramfs");
     option(args, "-append", "%s %s reboot=t " GUEST_KERNEL_ARGS " " GUEST_LINK_SERIAL,
-           arch.kernel_args, clock);
+           arch.kernel_args, emulated);
 }
 
 void qemu_args_describe(struct qemu_args *args, const struct vmm_host *host, struct vmm_size size,

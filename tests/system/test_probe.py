@@ -21,6 +21,12 @@ def test_a_kvm_that_opens_but_boots_nothing_means_emulation_and_is_probed_once(n
     assert daemon.log().count("cannot use KVM") == probes > 0
 
 
+def test_an_emulated_kernel_does_without_the_instruction_that_would_crash_it(box):
+    flags = box.sh("grep ^flags /proc/cpuinfo").split()
+    assert "sse2" in flags
+    assert "cx16" not in flags or box.info["isolation"] == "hardware"
+
+
 def test_hardware_can_be_required(new_daemon):
     daemon = new_daemon(inherited=UNPROBED)
     said = daemon.refuses_to_start({"vmm.isolation": "hardware"}, wrapper=FAKE_KVM)
