@@ -4,6 +4,7 @@ import fcntl
 import functools
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A shell starts background jobs with this ignored, which our children would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     config.addinivalue_line("markers", "only(backend): the test is about that back end alone")
     config.addinivalue_line("markers", "lab: one of the short set that tests/lab/check runs")
     config.addinivalue_line("markers", "unsanitized: CI runs it on the ordinary build too")

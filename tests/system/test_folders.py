@@ -141,7 +141,6 @@ def test_cp_of_folders_has_dockers_habits(daemon, box, tmp_path):
 def test_cp_without_nameless_files_leaves_no_draft(daemon, box, tmp_path):
     def as_from_a_shell():
         refuse_nameless_files()
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
         os.setpgid(0, 0)
 
     box.sh("mkdir /d; echo new >/d/file")

@@ -82,7 +82,7 @@ def test_a_restart_keeps_the_slots_of_sandboxes_and_no_others(new_daemon):
     assert crosses_the_wire(box.client.create())
 
 
-def test_a_machine_that_has_lost_its_tap_fails_alone(new_daemon):
+def test_a_machine_that_has_lost_its_tap_is_the_only_one_replaced(new_daemon):
     daemon = new_daemon().start(KEEP)
     client = daemon.connect()
     # The first is asked for the namespace, and the last only has its slot adopted.
@@ -90,16 +90,18 @@ def test_a_machine_that_has_lost_its_tap_fails_alone(new_daemon):
     for _ in range(3):
         boxes.append(client.create())
         taps += daemon.taps().keys() - set(taps)
+    boxes[0].call("sandbox.pause", hold=True)  # which spares it a boot
+    pid = daemon.vmm_pid(boxes[1])
     with closing(Namespace(daemon.network())) as slots:
         daemon.stop(signal.SIGKILL)
         slots.ip(f"link delete {taps[0]}", f"link delete {taps[2]}")
 
     client = daemon.start().connect()
     first, spared, last = (box.through(client) for box in boxes)
-    for box in (first, last):
-        wait_until(lambda box=box: box.state() == "failed", "the sandbox to fail")
-        assert "its network was lost" in box.call("sandbox.get")["failure"]["message"]
-    assert crosses_the_wire(spared)
+    wait_until(lambda: daemon.log().count("its network was lost") == 2, "both to be noticed")
+    assert first.state() == "suspended"
+    assert crosses_the_wire(last) and last.call("sandbox.get")["recovery"]["source"] == "disk"
+    assert crosses_the_wire(spared) and daemon.vmm_pid(spared) == pid
 
 
 @pytest.mark.only("qemu")
@@ -108,10 +110,11 @@ def test_the_daemons_own_network_is_never_taken_for_the_slots(new_daemon):
     with closing(Namespace()) as home:
         box = daemon.start(KEEP, wrapper=home.wrapper).connect().create()
         (tap,) = daemon.taps()
+        box.call("sandbox.pause", hold=True)
         with closing(Namespace(daemon.network())) as slots:
             daemon.stop(signal.SIGKILL)
             slots.ip(f"link set dev {tap} netns {home.path}")
         box = box.through(daemon.start(wrapper=home.wrapper).connect())
-        wait_until(lambda: box.state() == "failed", "the sandbox to fail")
-        assert "the daemon's own network" in box.call("sandbox.get")["failure"]["message"]
+        wait_until(lambda: "the daemon's own network" in daemon.log(), "its machine to be given up")
+        assert box.state() == "suspended"
         assert not daemon.network().samefile(home.path)
