@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness.env import wait_until
+from harness.faults import STALL, Faults
 
 # Copies new bytes from memory to the disk and back for ever, and stops if they ever differ.
 CHURN = """
@@ -141,12 +142,18 @@ def xfs():
 @pytest.mark.thorough
 def test_on_reflinks_a_snapshot_after_one_that_ran_out_of_space_is_whole(xfs, new_daemon):
     def run_out_of_space():
-        box.sh("sync")
+        # After the daemon has seen that there is room, and just before the pages are written.
+        faults.arm(STALL, only="stop")
+        request = box.send("snapshot.create")
+        wait_until(faults.struck, "the guest to be stopped")
         os.sync()
         space = os.statvfs(xfs)
-        with (xfs / "filler").open("wb") as filler:
-            os.posix_fallocate(filler.fileno(), 0, space.f_bavail * space.f_frsize - (12 << 20))
-        error = box.refused("snapshot.create")
+        with (xfs / "filler").open("wb") as filler, suppress(OSError):
+            # To the end, since XFS takes back what it has set aside only when it runs out.
+            for offset in range(0, 2 << 30, 4 << 20):
+                os.posix_fallocate(filler.fileno(), offset, 4 << 20)
+        faults.disarm()
+        error = box.client.wait_error(request)
         assert (error.code, "save the guest" in error.message) == ("no_space", True), error
         (xfs / "filler").unlink()
         wait_until(lambda: os.statvfs(xfs).f_bavail > space.f_bavail / 2, "the space to be freed")
@@ -163,7 +170,8 @@ def test_on_reflinks_a_snapshot_after_one_that_ran_out_of_space_is_whole(xfs, ne
     subprocess.run(["cp", "-a", daemon.state, xfs], check=True)
     daemon.state = xfs / "state"
     settings = {"capacity.disk_reserve": "1M"}
-    box = daemon.start(settings).connect().create()
+    faults = Faults(daemon)
+    box = daemon.start(settings, env=faults.env).connect().create()
     witness = Witness(box, writers=0)
     witness.add(box)
     check_a_child()
