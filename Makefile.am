@@ -55,7 +55,7 @@ include docs/local.mk
 # `make tidy` runs clang-tidy on every C file that a person wrote. The analyzer gives up on a
 # function after TIDY_NODES steps, and this is its own default.
 TIDY_NODES = 225000
-tidy_sources = $(shell cd $(srcdir) && find bench bpf src tests -name '*.c')
+tidy_sources = $(shell cd $(srcdir) && find bench bpf examples src tests -name '*.c')
 
 tidy: $(addprefix tidy/,$(tidy_sources))
 

@@ -20,6 +20,7 @@ def main() -> None:
         "hutch/types.h": c_types.public_header(schema),
         "hutch/calls.h": c_client.header(schema),
         "clients/c/calls.c": c_client.source(schema),
+        "clients/c/libhutch.map": c_client.version_script(schema),
         "rpc/schema.h": c_tables.header(schema),
         "rpc/schema.c": c_tables.source(schema),
         "api.md": reference.markdown(schema),

@@ -15,6 +15,7 @@ schema_sources = \
 generated = \
 	generated/hutch/codes.h generated/hutch/types.h generated/hutch/calls.h \
 	generated/clients/c/calls.c generated/rpc/schema.h generated/rpc/schema.c \
+	generated/clients/c/libhutch.map \
 	generated/daemon/routes.h generated/daemon/routes.c \
 	generated/agent/routes.h generated/agent/routes.c \
 	generated/egress/routes.h generated/egress/routes.c \

@@ -82,3 +82,13 @@ def source(schema: Schema) -> str:
         '#include "clients/c/client.h"\n',
         *(definitions(schema, method) for method in schema.public_calls()),
     )
+
+
+def version_script(schema: Schema) -> str:
+    """A symbol's version is the protocol that brought its method. A name beats a pattern."""
+    nodes = ["HUTCH_1 { global: hutch_*; local: *; };"]
+    for protocol in range(2, schema.protocol + 1):
+        new = [method.ident for method in schema.public_calls() if method.since == protocol]
+        names = "".join(f" hutch_{name}; hutch_{name}_async;" for name in new)
+        nodes.append(f"HUTCH_{protocol} {{{names} }} HUTCH_{protocol - 1};")
+    return join(*nodes)

@@ -31,6 +31,7 @@ def field_row(schema: Schema, struct: Struct, field: Field) -> str:
         "min": field.min,
         "max": field.max or (NAME_MAX if field.type == "name" and not field.list else 0),
         "item_max": field.item_max,
+        "since": field.since,
     }
     if field.type in schema.structs:
         row |= {"kind": "RPC_STRUCT", "type": f"&rpc_type_{field.type}"}

@@ -25,7 +25,8 @@ RESERVED = {"stdin": "stdin_data", "stdout": "stdout_data", "stderr": "stderr_da
 BASICS = """\
 /*
  * An optional field that is zero, NULL or empty is absent. The first member of every enum stands
- * for that, and for a value that is newer than this header.
+ * for that, and for a value that is newer than the library. A library that is newer than this
+ * header may also give a value beyond the last member.
  */
 
 struct hutch_bytes {

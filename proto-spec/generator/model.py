@@ -181,6 +181,8 @@ def check(schema: Schema) -> None:
     for struct in schema.structs.values():
         if len(struct.fields) > 64:
             raise SchemaError(f"{struct.name} has more than 64 fields")
+        if struct.fields != sorted(struct.fields, key=lambda item: item.since):
+            raise SchemaError(f"{struct.name}: a new field belongs after all the older ones")
         for item in struct.fields:
             where = f"{struct.name}.{item.name}"
             if item.type not in known:

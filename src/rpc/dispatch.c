@@ -93,6 +93,8 @@ static int on_response(struct rpc_peer *peer, const struct frame *frame, struct 
     const struct hutch_error *refusal = NULL;
     const void *result = NULL;
 
+    if (!pending && peer->inherited)
+        return 0;
     if (!pending)
         return error_set(err, HUTCH_ERR_PROTOCOL, "reply %u answers no request", frame->id);
     if (frame->error->type == MSGPACK_OBJECT_NIL)

@@ -69,7 +69,8 @@ static void pack_pairs(msgpack_packer *packer, const struct hutch_pairs *pairs)
     }
 }
 
-static void pack_item(msgpack_packer *packer, const struct rpc_field *field, const void *at)
+static void pack_item(uint32_t protocol, msgpack_packer *packer, const struct rpc_field *field,
+                      const void *at)
 {
     const struct hutch_bytes *bytes = at;
 
@@ -104,17 +105,20 @@ static void pack_item(msgpack_packer *packer, const struct rpc_field *field, con
         pack_string(packer, rpc_enum_name(field->names, *(const unsigned *)at));
         break;
     case RPC_STRUCT:
-        rpc_encode(packer->data, field->type, *(const void *const *)at);
+        rpc_encode_as_of(protocol, packer->data, field->type, *(const void *const *)at);
         break;
     }
 }
 
-void rpc_encode(struct buf *out, const struct rpc_type *type, const void *value)
+void rpc_encode_as_of(uint32_t protocol, struct buf *out, const struct rpc_type *type,
+                      const void *value)
 {
     msgpack_packer packer = rpc_packer(out);
     size_t field_count = value ? type->field_count : 0;
     size_t present = 0;
 
+    while (field_count > 0 && type->fields[field_count - 1].since > protocol)
+        field_count--;
     for (size_t i = 0; i < field_count; i++)
         present += !is_absent(&type->fields[i], (const char *)value + type->fields[i].offset);
     msgpack_pack_map(&packer, present);
@@ -128,11 +132,16 @@ void rpc_encode(struct buf *out, const struct rpc_type *type, const void *value)
             continue;
         msgpack_pack_str_with_body(&packer, field->name, strlen(field->name));
         if (!field->list) {
-            pack_item(&packer, field, at);
+            pack_item(protocol, &packer, field, at);
             continue;
         }
         msgpack_pack_array(&packer, list->count);
         for (size_t k = 0; k < list->count; k++)
-            pack_item(&packer, field, &list->items[k]);
+            pack_item(protocol, &packer, field, &list->items[k]);
     }
+}
+
+void rpc_encode(struct buf *out, const struct rpc_type *type, const void *value)
+{
+    rpc_encode_as_of(HUTCH_PROTOCOL, out, type, value);
 }

@@ -9,7 +9,8 @@
 void rpc_peer_init(struct rpc_peer *peer, const struct rpc_service *service,
                    void (*on_output)(struct rpc_peer *peer))
 {
-    *peer = (struct rpc_peer){.service = service, .on_output = on_output};
+    *peer = (struct rpc_peer){
+        .service = service, .on_output = on_output, .params_protocol = HUTCH_PROTOCOL};
     list_init(&peer->call_list);
     list_init(&peer->request_list);
     list_init(&peer->stream_list);
@@ -72,7 +73,8 @@ static void pack_call(struct rpc_peer *peer, const uint32_t *id, const struct rp
         msgpack_pack_uint32(&packer, *id);
     msgpack_pack_str_with_body(&packer, method->name, strlen(method->name));
     msgpack_pack_array(&packer, 1);
-    rpc_encode(&peer->out, method->params, params);
+    rpc_encode_as_of(id ? peer->params_protocol : HUTCH_PROTOCOL, &peer->out, method->params,
+                     params);
 }
 
 static void pack_response(struct rpc_peer *peer, uint32_t id, bool failed,

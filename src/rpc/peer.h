@@ -64,6 +64,10 @@ struct rpc_peer {
     size_t bulk_max;
     uint64_t out_start; /* how many bytes have left `out` */
 
+    /* For libhutch: the protocol that its user's structs are from, and so requests' parameters. */
+    uint32_t params_protocol;
+    bool inherited; /* replies to an earlier holder of the connection may still arrive */
+
     bool closed;
     struct frame_scanner scanner;
     uint32_t last_request, last_stream;

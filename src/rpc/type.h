@@ -36,6 +36,7 @@ struct rpc_field {
     uint64_t item_max; /* of each string in a list or map */
     const struct rpc_type *type;
     const struct rpc_enum *names;
+    uint32_t since; /* the first protocol that had it */
 };
 
 struct rpc_type {

@@ -370,6 +370,23 @@ static void test_lost_connection(void)
     expect(hutch_close(hutch) == 0);
 }
 
+static void test_adopting(void)
+{
+    struct hutch *first = hutch_new();
+    int fd;
+
+    expect(hutch_connect(first, NULL) == 0);
+    fd = dup(hutch_fd(first));
+    hutch_close(first);
+
+    hutch = hutch_new();
+    expect(hutch_adopt(hutch, -1) < 0 && failed_with(HUTCH_ERR_INVALID_ARGUMENT));
+    expect(hutch_adopt(hutch, fd) == 0 && hutch_fd(hutch) == fd);
+    expect(hutch_adopt(hutch, fd) < 0 && failed_with(HUTCH_ERR_INVALID_STATE));
+    expect(hutch_ping(hutch, NULL, NULL) == 0);
+    expect(hutch_close(hutch) == 0 && fcntl(fd, F_GETFD) < 0);
+}
+
 int main(void)
 {
     test_connecting();
@@ -385,5 +402,6 @@ int main(void)
     test_blocking_lifecycle();
     test_close_with_calls_under_way();
     test_lost_connection();
+    test_adopting();
     return 0;
 }

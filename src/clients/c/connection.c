@@ -8,10 +8,13 @@
 
 #include "base/mem.h"
 #include "base/paths.h"
+#include "base/random.h"
 #include "base/sock.h"
+#include "base/units.h"
 #include "rpc/encode.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <poll.h>
 #include <sys/socket.h>
 
@@ -59,11 +62,12 @@ static void on_output(struct rpc_peer *peer)
 {
 }
 
-struct hutch *hutch_new(void)
+struct hutch *hutch_new_for(uint32_t protocol)
 {
     struct hutch *hutch = mem_new(struct hutch);
 
     rpc_peer_init(&hutch->peer, NULL, on_output);
+    hutch->peer.params_protocol = protocol;
     list_init(&hutch->unclaimed);
     hutch->fd = -1;
     hutch->last_error = client_public_error(&hutch->failure);
@@ -82,18 +86,81 @@ static int explain_refusal(struct error *err)
                      "%s; start hutchd, or name its socket in HUTCH_SOCKET", err->message);
 }
 
+static int check_fresh(const struct hutch *hutch, struct error *err)
+{
+    if (hutch->fd >= 0 || hutch->peer.closed)
+        return error_set(err, HUTCH_ERR_INVALID_STATE,
+                         "this handle has had its connection; make another with hutch_new()");
+    if (hutch->peer.params_protocol > HUTCH_PROTOCOL)
+        return error_set(err, HUTCH_ERR_INCOMPATIBLE,
+                         "this program was built for protocol %u, and libhutch knows only %d; "
+                         "install a newer libhutch",
+                         hutch->peer.params_protocol, HUTCH_PROTOCOL);
+    return 0;
+}
+
+static int check_connection(int fd, struct error *err)
+{
+    struct sockaddr_storage peer = {0};
+    int type;
+
+    if (getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){sizeof peer}) < 0 ||
+        getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof type}) < 0 ||
+        peer.ss_family != AF_UNIX || type != SOCK_STREAM)
+        return error_set(err, HUTCH_ERR_INVALID_ARGUMENT,
+                         "descriptor %d is not an open connection to hutchd", fd);
+    return 0;
+}
+
+/* An earlier holder may have died with calls under way. Random ids keep clear of its replies. */
+static void inherit(struct hutch *hutch, int fd)
+{
+    random_fill(&hutch->peer.last_request, sizeof hutch->peer.last_request);
+    random_fill(&hutch->peer.last_stream, sizeof hutch->peer.last_stream);
+    hutch->peer.inherited = true;
+    hutch->fd = fd;
+}
+
+int hutch_adopt(struct hutch *hutch, int fd)
+{
+    struct error err;
+
+    if (check_fresh(hutch, &err) < 0 || check_connection(fd, &err) < 0)
+        return client_fail(hutch, &err);
+    inherit(hutch, fd);
+    return 0;
+}
+
+/* The original stays open for the next handle, since the environment goes on naming it. */
+static int borrow(struct hutch *hutch, const char *number, struct error *err)
+{
+    uint64_t original;
+    int fd;
+
+    if (units_count(number, 0, INT_MAX, &original, err) < 0)
+        return error_wrap(err, "the socket fd:%s", number);
+    if (check_connection((int)original, err) < 0)
+        return -1;
+    fd = fcntl((int)original, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    if (fd < 0)
+        return error_sys(err, "cannot duplicate descriptor %s", number);
+    inherit(hutch, fd);
+    return 0;
+}
+
 static int dial(struct hutch *hutch, const char *path, struct error *err)
 {
     const char *from_environment = secure_getenv("HUTCH_SOCKET");
     auto_close int fd = -1;
 
-    if (hutch->fd >= 0 || hutch->peer.closed)
-        return error_set(err, HUTCH_ERR_INVALID_STATE,
-                         "this handle has had its connection; make another with hutch_new()");
+    if (check_fresh(hutch, err) < 0)
+        return -1;
     if (!path)
         path = from_environment && *from_environment ? from_environment : DEFAULT_SOCKET;
     if (!*path)
         return error_set(err, HUTCH_ERR_INVALID_ARGUMENT, "the socket's path is empty");
+    if (strncmp(path, "fd:", 3) == 0)
+        return borrow(hutch, path + 3, err);
     fd = sock_connect(path, err);
     if (fd < 0)
         return explain_refusal(err);

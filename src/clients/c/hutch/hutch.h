@@ -1,5 +1,5 @@
 /*
- * libhutch: a client for hutchd, for C and C++. Link with -lhutch and msgpack-c.
+ * libhutch: a client for hutchd, for C and C++. `pkg-config --cflags --libs hutch` finds it.
  *
  * It starts no thread, touches no signal and never raises SIGPIPE. Handles share nothing; each
  * belongs to one thread at a time. If memory runs out, it aborts.
@@ -30,14 +30,25 @@
 extern "C" {
 #endif
 
-/* A handle that is not yet connected. */
-struct hutch *hutch_new(void);
+/*
+ * A handle that is not yet connected. It remembers the protocol of its user's headers, so that a
+ * later library reads no field that their structs lack. An earlier library refuses to connect.
+ */
+#define hutch_new() hutch_new_for(HUTCH_PROTOCOL)
+struct hutch *hutch_new_for(uint32_t protocol);
 
 /*
  * Connects without blocking, and returns 0 or -1. A NULL path means $HUTCH_SOCKET, or else the
- * daemon's default. A handle may try again after a failure, but holds one connection in its life.
+ * daemon's default. The path "fd:N" adopts a duplicate of descriptor N. A handle may try again
+ * after a failure, but holds one connection in its life.
  */
 int hutch_connect(struct hutch *hutch, const char *path);
+
+/*
+ * Takes over an open connection to the daemon, which nothing else may use meanwhile. Returns 0,
+ * after which hutch_close() closes `fd`, or -1.
+ */
+int hutch_adopt(struct hutch *hutch, int fd);
 
 /*
  * Drops what is not yet sent, fails every call under way with HUTCH_ERR_CANCELLED, and frees the
