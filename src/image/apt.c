@@ -21,12 +21,14 @@ static int ask(const char *const *argv, struct buf *answer, struct error *err)
 /* Leaves `package` empty if apt does not know the meta-package. */
 static int resolve(const char *meta, char package[APT_NAME_SIZE], struct error *err)
 {
-    /* An unknown name is an error, while a pattern may match nothing. */
-    const char *pattern = fs_path("?exact-name(%s)", meta);
-    auto_buf struct buf answer = {0};
+    auto_buf struct buf names = {0}, answer = {0};
     const char *found;
 
-    if (ask(tool_argv("apt-cache", "depends", "--important", pattern), &answer, err) < 0)
+    /* To ask about an unknown name is an error, while a listing may be empty. */
+    buf_printf(&names, "\n");
+    if (ask(tool_argv("apt-cache", "pkgnames", meta), &names, err) < 0 ||
+        (strstr(buf_text(&names), fs_path("\n%s\n", meta)) &&
+         ask(tool_argv("apt-cache", "depends", "--important", meta), &answer, err) < 0))
         return -1;
     found = strstr(buf_text(&answer), "Depends: " KERNEL_PREFIX);
     found = found ? found + strlen("Depends: ") : "";
