@@ -5,6 +5,7 @@ pkglibexec_PROGRAMS =
 noinst_PROGRAMS =
 check_PROGRAMS =
 noinst_LIBRARIES =
+noinst_SCRIPTS =
 TESTS =
 BUILT_SOURCES =
 CLEANFILES =
@@ -47,6 +48,7 @@ include src/sandbox/local.mk
 include src/daemon/local.mk
 include src/agent/local.mk
 include src/clients/c/local.mk
+include src/clients/python/local.mk
 include src/cli/local.mk
 include tests/local.mk
 include bench/local.mk

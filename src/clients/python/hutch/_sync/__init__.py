@@ -1,0 +1,1 @@
+"""The blocking API. All but `runtime` is generated from `_async`."""
