@@ -57,9 +57,13 @@ static void a_refused_stream_dials_nothing(void **state)
     open_flow(false);
     for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
         struct call *asked = peer_request(NULL, NULL, rows[i][1], true);
+        const char *status = rows[i][0];
 
         rig_settle();
-        if (rows[i][0] ? !text_starts(buf_text(&asked->head), rows[i][0]) : !asked->reset)
+        /* Debian 13's nghttp2 also objects to a user's name, and Debian 12's does not. */
+        if (asked->reset && strchr(rows[i][1], '@'))
+            status = NULL;
+        if (status ? !text_starts(buf_text(&asked->head), status) : !asked->reset)
             fail_msg("%s\nwas answered with:\n%s", rows[i][1], buf_text(&asked->head));
         assert_int_equal(rig.dials, 0);
         assert_int_equal(rig.denials, i + 1);
