@@ -65,7 +65,7 @@ static void try_pool(struct op *op)
 {
     struct sandbox *sandbox = sandbox_of(op);
 
-    if (!sandbox->second_try)
+    if (!sandbox->second_try && !sandbox->params->no_pool)
         sandbox->machine = take_spare(sandbox);
     if (sandbox->machine) {
         sandbox->machine->on_failure = ending_on_machine_failure;
