@@ -4,17 +4,13 @@ Measures a warm exec against its floor, turn and turn about, and exits with 1 if
 `make bench-exec` runs it. It needs root and an otherwise idle host.
 """
 
-import argparse
-import json
 import statistics
-import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from compare import alternate, serving, show
+from compare import alternate, hutchd, new_parser, scratch_folder, show
 from rpc import Connection
 
 BAR = 1.3
@@ -77,34 +73,16 @@ def report(pace: str, ours_s: float, fork_s: float, link_s: float) -> bool:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("build", type=Path, help="the build folder")
-    parser.add_argument("state", type=Path, help="a state folder that `hutch setup` has filled")
+    parser = new_parser(__doc__)
     parser.add_argument("--rounds", type=int, default=20, help=f"of {BATCH} each (default: 20)")
-    parser.add_argument(
-        "--set", action="append", default=[], metavar="KEY=VALUE", help="for hutchd"
-    )
     args = parser.parse_args()
-    build = args.build.resolve()
 
-    with tempfile.TemporaryDirectory(prefix="hutch-bench-", dir="/var/tmp") as scratch:
-        state = Path(scratch)
-        subprocess.run(
-            ["cp", "-a", args.state / "kernel", args.state / "images", state], check=True
-        )
-        settings = ["daemon.on_exit=destroy", "daemon.log_level=error", "sandbox.image=busybox"]
-        flags = [f"--set={setting}" for setting in [*settings, "pool.size=0", *args.set]]
-        socket = state / "hutch.sock"
-        with serving(
-            socket, build / "hutchd", "--config=/dev/null", f"--state-dir={state}", *flags
-        ):
-            hutch = Connection(socket)
-            print(json.dumps(hutch.call("daemon.info")), file=sys.stderr)
-            sandbox = prepare(hutch, build)
-            results = {
-                pace: measure(hutch, sandbox, args.rounds, rest_us)
-                for pace, rest_us in RESTS_US.items()
-            }
+    with scratch_folder() as scratch, hutchd(args, scratch) as daemon:
+        sandbox = prepare(daemon.hutch, args.build)
+        results = {
+            pace: measure(daemon.hutch, sandbox, args.rounds, rest_us)
+            for pace, rest_us in RESTS_US.items()
+        }
 
     print("| median | hutch | fork and exec | link round trip | ratio | bar | |")
     print("|---|---|---|---|---|---|---|")

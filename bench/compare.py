@@ -1,37 +1,54 @@
-#!/usr/bin/python3
-"""
-Measures hutch against its peers and floors, turn and turn about, and exits with 1 if a bar is
-missed. `make bench` runs it. It needs root, redis-server, runsc, and an otherwise idle host.
-"""
+"""What the benchmarks share: their arguments, a daemon of their own, and taking turns."""
 
 import argparse
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from peers import BareQemu, Runsc
 from rpc import TIMEOUT_S, Connection
 
+SETTINGS = {
+    "daemon.on_exit": "destroy",
+    "daemon.log_level": "error",
+    "sandbox.image": "busybox",
+    "network.resolver": "127.0.0.1:9",  # where nothing listens
+    "pool.size": "0",
+}
+# A peer that is a bare QEMU needs the daemon to use that too.
+ON_QEMU = {"vmm.backend": "qemu"}
+PREPARED = ("kernel", "images")
 
-@dataclass
-class Result:
-    measure: str
-    ours_s: float
-    peer: str
-    theirs_s: float
-    most: float  # the bar, as a ratio of ours to theirs
 
-    @property
-    def ratio(self) -> float:
-        return self.ours_s / self.theirs_s
+def new_parser(description: str | None) -> argparse.ArgumentParser:
+    def absolute(text: str) -> Path:
+        return Path(text).resolve()
+
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("build", type=absolute, help="the build folder")
+    parser.add_argument("state", type=absolute, help="a state folder that `hutch setup` has filled")
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="for hutchd; vmm.isolation=emulated skips its probe",
+    )
+    return parser
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="hutch-bench-", dir="/var/tmp") as scratch:
+        yield Path(scratch)
 
 
 def wait_until(condition: Callable[[], object], what: str) -> None:
@@ -45,13 +62,99 @@ def wait_until(condition: Callable[[], object], what: str) -> None:
 
 
 @contextmanager
-def serving(path: Path, *command: str | Path) -> Iterator[None]:
+def serving(path: Path, *command: str | Path) -> Iterator[int]:
+    """Yields the server's process id, once it listens."""
+
+    def listens() -> Connection:
+        if server.poll() is not None:
+            sys.exit(f"{command[0]} has ended")
+        return Connection(path)
+
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
         try:
-            wait_until(lambda: Connection(path), str(command[0]))
-            yield
+            wait_until(listens, str(command[0]))
+            yield server.pid
         finally:
             server.terminate()
+
+
+@dataclass
+class Daemon:
+    state: Path
+    socket: Path
+    pid: int
+    hutch: Connection
+
+    def machines(self) -> set[Path]:
+        return set(self.state.glob("machines/*"))
+
+    def wait_for_pools(self) -> None:
+        def full() -> bool:
+            pools = self.hutch.call("pool.list")["pools"]
+            return all(pool["ready"] == pool["size"] for pool in pools)
+
+        wait_until(full, "the pool")
+
+
+def link_or_copy(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        subprocess.run(["cp", "-p", "--sparse=always", source, target], check=True)
+
+
+@contextmanager
+def hutchd(
+    args: argparse.Namespace,
+    folder: Path,
+    settings: Mapping[str, object] | None = None,
+    inherited: Sequence[Path] = (),
+) -> Iterator[Daemon]:
+    """
+    A daemon on a new state folder in `folder`, which starts with `inherited`, or else with the
+    prepared kernel and images. `args` is from new_parser().
+    """
+    state = folder / "state"
+    state.mkdir(mode=0o700, parents=True)
+    for source in inherited or [args.state / name for name in PREPARED]:
+        if source.is_dir():
+            shutil.copytree(source, state / source.name, symlinks=True, copy_function=link_or_copy)
+        else:
+            shutil.copy(source, state)
+
+    pairs = [f"{key}={value}" for key, value in {**SETTINGS, **(settings or {})}.items()]
+    flags = [f"--set={pair}" for pair in pairs + args.set]
+    socket = state / "hutch.sock"
+    command = [args.build / "hutchd", "--config=/dev/null", f"--state-dir={state}", *flags]
+    with serving(socket, *command) as pid:
+        daemon = Daemon(state, socket, pid, Connection(socket))
+        info = daemon.hutch.call("daemon.info")
+        if not inherited:
+            print(json.dumps(info), file=sys.stderr)
+        yield daemon
+
+
+def vmm_pid(machine: Path) -> int:
+    return int((machine / "cgroups/0/cgroup.procs").read_text().split()[0])
+
+
+def descendants(pid: int) -> Iterator[int]:
+    with suppress(FileNotFoundError, ProcessLookupError):
+        for task in Path(f"/proc/{pid}/task").iterdir():
+            for child in map(int, (task / "children").read_text().split()):
+                yield child
+                yield from descendants(child)
+
+
+def cpu_time_s(pid: int) -> float:
+    """Of all its threads, by the clock that clock_getcpuclockid(3) would name."""
+    return time.clock_gettime(~pid << 3 | 2)
+
+
+def timed(action: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
 
 
 def alternate(rounds: int, *contestants: Callable[[], float]) -> list[float]:
@@ -60,93 +163,5 @@ def alternate(rounds: int, *contestants: Callable[[], float]) -> list[float]:
     return [statistics.median(column) for column in zip(*samples[1:], strict=True)]
 
 
-def create_and_run(hutch: Connection, source: str) -> float:
-    def pools_are_full() -> bool:
-        return all(pool["ready"] == pool["size"] for pool in hutch.call("pool.list")["pools"])
-
-    wait_until(pools_are_full, "the pool")
-    start = time.perf_counter()
-    sandbox = hutch.call("sandbox.create")
-    hutch.run_true(sandbox["id"])
-    elapsed = time.perf_counter() - start
-
-    hutch.call("sandbox.destroy", sandbox=sandbox["id"])
-    if sandbox["source"] != source:
-        sys.exit(f"a create was served by '{sandbox['source']}', not '{source}'")
-    wait_until(pools_are_full, "the refill, which would slow the peer")
-    return elapsed
-
-
-def compare_ping(build: Path, scratch: Path, socket: Path) -> Result:
-    redis = scratch / "redis.sock"
-    with serving(redis, "redis-server", "--port", "0", "--unixsocket", redis, "--save", ""):
-        medians_ns = subprocess.check_output([build / "bench-ping", socket, redis]).split()
-    ours_s, theirs_s = (int(median) / 1e9 for median in medians_ns)
-    return Result("ping", ours_s, "Redis PING", theirs_s, 1.1)
-
-
-def compare_creates(hutch: Connection, scratch: Path, rounds: int) -> Iterator[Result]:
-    state = scratch / "state"
-    specimen = hutch.call("sandbox.create")
-    (machine,) = state.glob("machines/*")
-    (template,) = state.glob("templates/*")
-    image = scratch / "image"
-    os.link(machine / "root/image", image)
-    vmm_pid = int((machine / "cgroups/0/cgroup.procs").read_text().split()[0])
-    bare = BareQemu(scratch / "bare", vmm_pid, template, image)
-    hutch.call("sandbox.destroy", sandbox=specimen["id"])
-
-    ours_s, theirs_s = alternate(rounds, lambda: create_and_run(hutch, "restore"), bare.run_true)
-    yield Result("create and run, pool off", ours_s, "bare QEMU restore", theirs_s, 1.3)
-
-    hutch.call("pool.set", size=1)
-    runsc = Runsc(scratch / "runsc", image)
-    ours_s, theirs_s = alternate(rounds, lambda: create_and_run(hutch, "pool"), runsc.run_true)
-    yield Result("create and run, pooled", ours_s, "runsc run", theirs_s, 1 / 5)
-
-
-def measure(build: Path, prepared: Path, scratch: Path, rounds: int) -> list[Result]:
-    state = scratch / "state"
-    state.mkdir(mode=0o700)
-    subprocess.run(["cp", "-a", prepared / "kernel", prepared / "images", state], check=True)
-    socket = state / "hutch.sock"
-    settings = {
-        "daemon.on_exit": "destroy",
-        "daemon.log_level": "error",
-        "vmm.backend": "qemu",
-        "sandbox.image": "busybox",
-        "pool.size": "0",
-    }
-    flags = [f"--set={key}={value}" for key, value in settings.items()]
-    with serving(socket, build / "hutchd", "--config=/dev/null", f"--state-dir={state}", *flags):
-        hutch = Connection(socket)
-        print(json.dumps(hutch.call("daemon.info")), file=sys.stderr)
-        return [compare_ping(build, scratch, socket), *compare_creates(hutch, scratch, rounds)]
-
-
 def show(seconds: float) -> str:
     return f"{seconds * 1e6:.1f} µs" if seconds < 1e-3 else f"{seconds * 1e3:.1f} ms"
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("build", type=Path, help="the build folder")
-    parser.add_argument("state", type=Path, help="a state folder that `hutch setup` has filled")
-    parser.add_argument("--rounds", type=int, default=40, help="of each create (default: 40)")
-    args = parser.parse_args()
-
-    with tempfile.TemporaryDirectory(prefix="hutch-bench-", dir="/var/tmp") as scratch:
-        results = measure(args.build.resolve(), args.state, Path(scratch), args.rounds)
-
-    print("| median | hutch | against | | ratio | bar | |\n|---|---|---|---|---|---|---|")
-    for result in results:
-        print(
-            f"| {result.measure} | {show(result.ours_s)} | {result.peer} | {show(result.theirs_s)} "
-            f"| {result.ratio:.3f} | {result.most:g} "
-            f"| {'met' if result.ratio <= result.most else 'MISSED'} |"
-        )
-    return int(any(result.ratio > result.most for result in results))
-
-
-if __name__ == "__main__":
-    sys.exit(main())

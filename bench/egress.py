@@ -13,7 +13,6 @@ import statistics
 import struct
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -22,9 +21,9 @@ from functools import partial
 from pathlib import Path
 
 import testbed
-from compare import wait_until
+from compare import cpu_time_s, descendants, hutchd, new_parser, scratch_folder, wait_until
 from haproxy import Haproxy
-from rpc import TIMEOUT_S, Connection
+from rpc import TIMEOUT_S
 from testbed import BULK_SIZE, NAME, ORIGIN, Testbed
 
 LATER_REQUESTS = 5
@@ -41,44 +40,19 @@ class Result:
     met: bool
 
 
-def descendants(pid: int) -> Iterator[int]:
-    with suppress(FileNotFoundError, ProcessLookupError):
-        for task in Path(f"/proc/{pid}/task").iterdir():
-            for child in map(int, (task / "children").read_text().split()):
-                yield child
-                yield from descendants(child)
-
-
-def cpu_time_s(pid: int) -> float:
-    return int(Path(f"/proc/{pid}/schedstat").read_text().split()[0]) / 1e9
-
-
 def private_mib(pid: int) -> float:
     lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
     return sum(int(line.split()[1]) for line in lines if line.startswith("Private_")) / 1024
 
 
 class Hutch:
-    def __init__(self, build: Path, prepared: Path, bed: Testbed) -> None:
-        state = bed.folder / "state"
-        state.mkdir(mode=0o700)
-        subprocess.run(["cp", "-a", prepared / "kernel", prepared / "images", state], check=True)
-        settings = {
-            "daemon.on_exit": "destroy",
-            "daemon.log_level": "error",
-            "sandbox.image": "busybox",
-            "pool.size": "0",
-            "network.resolver": ORIGIN,
-            "network.upstream_ca": bed.ca,
-        }
-        flags = [f"--set={key}={value}" for key, value in settings.items()]
+    def __init__(self, args: argparse.Namespace, bed: Testbed) -> None:
+        settings = {"network.resolver": ORIGIN, "network.upstream_ca": bed.ca}
+        with bed.proxy.entered():
+            daemon = bed.stack.enter_context(hutchd(args, bed.folder, settings))
         self.bed = bed
         self.ca = bed.folder / "hutch.pem"
-        self.pid = bed.serve(
-            bed.proxy, None, build / "hutchd", "--config=/dev/null", f"--state-dir={state}", *flags
-        )
-        wait_until(lambda: Connection(state / "hutch.sock"), "hutchd")
-        self.call = Connection(state / "hutch.sock").call
+        self.pid, self.call = daemon.pid, daemon.hutch.call
 
     @contextmanager
     def sandbox(self, *allow: str) -> Iterator[None]:
@@ -229,19 +203,15 @@ def measure_verdict(build: Path) -> Result:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("build", type=Path, help="the build folder")
-    parser.add_argument("state", type=Path, help="a state folder that `hutch setup` has filled")
+    parser = new_parser(__doc__)
     parser.add_argument("--rounds", type=int, default=11, help="of each comparison (default: 11)")
     args = parser.parse_args()
-    build = args.build.resolve()
-    os.environ["PATH"] += f":/usr/sbin:{build}/nginx/usr/sbin"
+    os.environ["PATH"] += f":/usr/sbin:{args.build}/nginx/usr/sbin"
 
     with ExitStack() as stack:
-        scratch = tempfile.TemporaryDirectory(prefix="hutch-bench-", dir="/var/tmp")
-        hutch = Hutch(build, args.state, Testbed(Path(stack.enter_context(scratch)), stack))
+        hutch = Hutch(args, Testbed(stack.enter_context(scratch_folder()), stack))
         results = [
-            measure_verdict(build),
+            measure_verdict(args.build),
             compare_first_request(hutch, args.rounds),
             *compare_gate(hutch, args.rounds),
         ]

@@ -5,7 +5,7 @@ bench_verdict_SOURCES = bench/verdict.c
 bench_verdict_LDADD = $(net_libs)
 
 bench: all bench-ping
-	$(PYTHON) -B $(srcdir)/bench/compare.py . '$(HUTCH_STATE_DIR)' $(BENCH_ARGS)
+	$(PYTHON) -B $(srcdir)/bench/ratios.py . '$(HUTCH_STATE_DIR)' $(BENCH_ARGS)
 
 bench-egress: all bench-verdict
 	$(PYTHON) -B $(srcdir)/bench/egress.py . '$(HUTCH_STATE_DIR)' $(BENCH_ARGS)
@@ -22,6 +22,7 @@ bench-snapshots: all
 .PHONY: bench bench-egress bench-snapshots
 
 EXTRA_DIST += bench/compare.py bench/egress.py bench/haproxy.py bench/peers.py bench/rpc.py \
+	bench/ratio_calls.py bench/ratio_creates.py bench/ratio_scale.py bench/ratios.py bench/rig.py \
 	bench/snapshots.py bench/testbed.py
 
 check_PROGRAMS += bench-fork

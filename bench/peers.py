@@ -1,5 +1,6 @@
 """What hutch is measured against. Each `run_true` returns the seconds until that has exited."""
 
+import copy
 import ctypes
 import fcntl
 import json
@@ -41,12 +42,18 @@ class Runsc:
 
 
 def open_lone_tap() -> int:
-    """A TAP that leads nowhere. The calling thread is left in the namespace that is made for it."""
-    if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNET) < 0:
-        raise OSError(ctypes.get_errno(), "cannot make a network namespace")
-    tap = os.open("/dev/net/tun", os.O_RDWR)
-    fcntl.ioctl(tap, TUNSETIFF, struct.pack("16sH22x", b"bare", IFF_TAP | IFF_NO_PI | IFF_VNET_HDR))
-    return tap
+    """A TAP that leads nowhere, in a network namespace of its own."""
+
+    def leave_and_open() -> int:
+        if ctypes.CDLL(None, use_errno=True).unshare(CLONE_NEWNET) < 0:
+            raise OSError(ctypes.get_errno(), "cannot make a network namespace")
+        tap = os.open("/dev/net/tun", os.O_RDWR)
+        flags = IFF_TAP | IFF_NO_PI | IFF_VNET_HDR
+        fcntl.ioctl(tap, TUNSETIFF, struct.pack("16sH22x", b"bare", flags))
+        return tap
+
+    with ThreadPoolExecutor(1) as passing_thread:
+        return passing_thread.submit(leave_and_open).result()
 
 
 class BareGuest:
@@ -97,8 +104,7 @@ class BareQemu:
         folder.mkdir()
         (folder / "image").symlink_to(image)
         subprocess.run(["cp", template / "memory", folder], check=True)
-        with ThreadPoolExecutor(1) as passing_thread:
-            self.tap = passing_thread.submit(open_lone_tap).result()
+        self.tap = open_lone_tap()
 
         words = iter(Path(f"/proc/{vmm_pid}/cmdline").read_text().rstrip("\0").split("\0"))
         self.command = []
@@ -108,6 +114,15 @@ class BareQemu:
                 self.command += [word, value]
             elif not value and word != "-S":
                 self.command.append(word)
+
+    def sibling(self, folder: Path) -> "BareQemu":
+        """One that can run at the same time. They share their memory file, as sandboxes do."""
+        sibling = copy.copy(self)
+        sibling.folder, sibling.tap = folder, open_lone_tap()
+        folder.mkdir()
+        for name in ("image", "memory"):
+            (folder / name).symlink_to(self.folder / name)
+        return sibling
 
     @contextmanager
     def restored(self, monitor: bool = False) -> Iterator[BareGuest]:

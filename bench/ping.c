@@ -1,29 +1,39 @@
 /*
- * bench-ping HUTCH_SOCKET REDIS_SOCKET
+ * bench-ping HUTCH_SOCKET REDIS_SOCKET ROUNDS DEPTH PAUSE_US
  *
- * Prints the median round trip of each server's ping, in nanoseconds. One function drives both, in
- * alternating bursts, so that neither the client nor the moment favours one.
+ * A round sends DEPTH pings at once and waits for all their replies. For each server, this prints
+ * the median and the 99th percentile of a round, in nanoseconds. One function drives both, and they
+ * take turns, so that neither the client nor the moment favours one.
+ *
+ * Without a pause, a turn is a burst of rounds. With one, it is a single round: the pings are then
+ * spread evenly over time, and meet a busy server as often as it is busy.
  */
+#include "base/buf.h"
 #include "base/clock.h"
+#include "base/mem.h"
 #include "base/sock.h"
+#include "base/units.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
 
 #define BURST 100
-#define ROUNDS 50000
+#define ROUNDS_MAX 100000000
+#define DEPTH_MAX 1000
+#define PAUSE_MAX_US 999999
 
 #define BYTES(literal) literal, sizeof(literal) - 1
 
 struct server {
-    const char *request;
-    size_t request_size;
-    const char *reply;
-    size_t reply_size;
+    const char *ping;
+    size_t ping_size;
+    const char *pong;
+    size_t pong_size;
+
     int fd;
-    uint64_t samples_ns[ROUNDS];
+    struct buf request, reply; /* a round's */
+    uint64_t *samples_ns;
 };
 
 static struct server servers[] = {
@@ -31,33 +41,58 @@ static struct server servers[] = {
     {BYTES("*1\r\n$4\r\nPING\r\n"), BYTES("+PONG\r\n")},
 };
 
+static uint64_t rounds, depth, pause_us;
+
+static int prepare(struct server *server, const char *path, struct error *err)
+{
+    server->fd = sock_connect(path, err);
+    if (server->fd < 0)
+        return -1;
+    fcntl(server->fd, F_SETFL, 0);
+    for (size_t i = 0; i < depth; i++) {
+        buf_append(&server->request, server->ping, server->ping_size);
+        buf_append(&server->reply, server->pong, server->pong_size);
+    }
+    server->samples_ns = mem_resize(NULL, rounds, sizeof(uint64_t));
+    return 0;
+}
+
 static int round_trip(struct server *server, size_t round, struct error *err)
 {
+    static char reply[DEPTH_MAX * 8];
     uint64_t start_ns = clock_read_ns(CLOCK_MONOTONIC);
-    char reply[64];
-    ssize_t size;
+    ssize_t size = write(server->fd, server->request.data, server->request.size);
+    size_t received = 0;
 
-    if (write(server->fd, server->request, server->request_size) < 0 ||
-        (size = read(server->fd, reply, sizeof reply)) < 0)
-        return error_sys(err, "the connection broke");
+    while (size > 0 && received < server->reply.size) {
+        size = read(server->fd, reply + received, sizeof reply - received);
+        received += (size_t)MAX(size, 0);
+    }
     server->samples_ns[round] = clock_read_ns(CLOCK_MONOTONIC) - start_ns;
-    if ((size_t)size != server->reply_size || memcmp(reply, server->reply, (size_t)size) != 0)
+    if (received != server->reply.size || memcmp(reply, server->reply.data, received) != 0)
         return error_set(err, HUTCH_ERR_PROTOCOL, "the reply was not a pong");
     return 0;
 }
 
-static int measure(char **paths, struct error *err)
+static int measure(char **args, struct error *err)
 {
-    for (size_t i = 0; i < ARRAY_SIZE(servers); i++) {
-        servers[i].fd = sock_connect(paths[i], err);
-        if (servers[i].fd < 0)
-            return -1;
-        fcntl(servers[i].fd, F_SETFL, 0);
-    }
-    for (size_t first = 0; first < ROUNDS; first += BURST) {
-        for (size_t i = 0; i < ARRAY_SIZE(servers) * BURST; i++) {
-            if (round_trip(&servers[i / BURST], first + i % BURST, err) < 0)
-                return -1;
+    size_t turn;
+
+    if (units_count(args[2], 1, ROUNDS_MAX, &rounds, err) < 0 ||
+        units_count(args[3], 1, DEPTH_MAX, &depth, err) < 0 ||
+        units_count(args[4], 0, PAUSE_MAX_US, &pause_us, err) < 0 ||
+        prepare(&servers[0], args[0], err) < 0 || prepare(&servers[1], args[1], err) < 0)
+        return -1;
+
+    turn = pause_us ? 1 : BURST;
+    for (size_t first = 0; first < rounds; first += turn) {
+        for (size_t i = 0; i < ARRAY_SIZE(servers); i++) {
+            if (pause_us)
+                usleep((useconds_t)pause_us);
+            for (size_t round = first; round < MIN(first + turn, rounds); round++) {
+                if (round_trip(&servers[i], round, err) < 0)
+                    return -1;
+            }
         }
     }
     return 0;
@@ -72,15 +107,17 @@ static int compare(const void *a, const void *b)
 
 int main(int argc, char **argv)
 {
-    struct error err = {.message = "usage: bench-ping HUTCH_SOCKET REDIS_SOCKET"};
+    struct error err = {.message = "usage: HUTCH_SOCKET REDIS_SOCKET ROUNDS DEPTH PAUSE_US"};
 
-    if (argc != 3 || measure(argv + 1, &err) < 0) {
+    if (argc != 6 || measure(argv + 1, &err) < 0) {
         fprintf(stderr, "bench-ping: %s\n", err.message);
         return 1;
     }
     for (size_t i = 0; i < ARRAY_SIZE(servers); i++) {
-        qsort(servers[i].samples_ns, ROUNDS, sizeof(uint64_t), compare);
-        printf("%" PRIu64 "\n", servers[i].samples_ns[ROUNDS / 2]);
+        uint64_t *ns = servers[i].samples_ns;
+
+        qsort(ns, rounds, sizeof *ns, compare);
+        printf("%" PRIu64 " %" PRIu64 "\n", ns[rounds / 2], ns[rounds * 99 / 100]);
     }
     return 0;
 }

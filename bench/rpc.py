@@ -4,6 +4,7 @@ import os
 import select
 import socket
 import struct
+import time
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,20 @@ class Connection:
 
     def call(self, method: str, **params: object) -> dict[str, Any]:
         self.send(msgpack.packb([0, 1, method, [params]]))
+        return self.result(method)
+
+    def time(self, method: str, **params: object) -> float:
+        """The seconds until the reply begins, which leave out this client's own work."""
+        request = msgpack.packb([0, 1, method, [params]])
+        start = time.perf_counter()
+        self.send(request)
+        first = self.receive()
+        elapsed = time.perf_counter() - start
+        self.unpacker.feed(first)
+        self.result(method)
+        return elapsed
+
+    def result(self, method: str) -> dict[str, Any]:
         while (reply := next(self.unpacker, None)) is None:
             self.unpacker.feed(self.receive())
         if reply[2]:

@@ -9,7 +9,6 @@ import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,9 +17,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from compare import alternate, serving, show
+from compare import (
+    ON_QEMU,
+    Daemon,
+    alternate,
+    hutchd,
+    new_parser,
+    scratch_folder,
+    show,
+    timed,
+    vmm_pid,
+)
 from peers import BareQemu
-from rpc import Connection
 
 FILE_SYSTEMS = {
     "XFS": ["mkfs.xfs", "-q", "-m", "reflink=1"],
@@ -48,12 +56,6 @@ def ratio(
     return Result(measure, figures, f"{most:g}", ours <= most * theirs)
 
 
-def timed(action: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    action()
-    return time.perf_counter() - start
-
-
 @contextmanager
 def mounted(scratch: Path, mkfs: list[str]) -> Iterator[Path]:
     image, store = scratch / "store.img", scratch / "store"
@@ -69,14 +71,13 @@ def mounted(scratch: Path, mkfs: list[str]) -> Iterator[Path]:
 
 
 class Bench:
-    def __init__(self, store: Path, socket: Path, rounds: int) -> None:
+    def __init__(self, store: Path, daemon: Daemon, rounds: int) -> None:
         self.store, self.rounds = store, rounds
-        self.hutch = Connection(socket)
+        self.hutch = daemon.hutch
         with self.sandbox():
-            (machine,) = store.glob("state/machines/*")
+            (machine,) = daemon.machines()
             (template,) = store.glob("state/templates/*")
-            pid = int((machine / "cgroups/0/cgroup.procs").read_text().split()[0])
-            self.bare = BareQemu(store / "bare", pid, template, template / "image")
+            self.bare = BareQemu(store / "bare", vmm_pid(machine), template, template / "image")
 
     @contextmanager
     def sandbox(self, script: str = "true", **params: object) -> Iterator[str]:
@@ -185,43 +186,24 @@ class Bench:
 
 
 def measure(args: argparse.Namespace, mkfs: list[str]) -> list[Result]:
-    settings = {
-        "daemon.on_exit": "destroy",
-        "daemon.log_level": "error",
-        "vmm.backend": "qemu",
-        "vmm.isolation": args.isolation,
-        "sandbox.image": "busybox",
-        "sandbox.memory": f"{MEMORY_MIB}M",
-        "pool.size": "0",
-    }
-    flags = [f"--set={key}={value}" for key, value in settings.items() if value]
     with (
-        tempfile.TemporaryDirectory(prefix="hutch-bench-", dir="/var/tmp") as scratch,
-        mounted(Path(scratch), mkfs) as store,
+        scratch_folder() as scratch,
+        mounted(scratch, mkfs) as store,
+        hutchd(args, store, ON_QEMU | {"sandbox.memory": f"{MEMORY_MIB}M"}) as daemon,
     ):
-        state, hutchd = store / "state", args.build.resolve() / "hutchd"
-        state.mkdir(mode=0o700)
-        subprocess.run(
-            ["cp", "-a", args.state / "kernel", args.state / "images", state], check=True
-        )
-        socket = state / "hutch.sock"
-        with serving(socket, hutchd, "--config=/dev/null", f"--state-dir={state}", *flags):
-            bench = Bench(store, socket, args.rounds)
-            return [
-                *bench.compare_pauses(),
-                bench.compare_creates(args.data),
-                bench.compare_forks(),
-                bench.compare_resumes(),
-            ]
+        bench = Bench(store, daemon, args.rounds)
+        return [
+            *bench.compare_pauses(),
+            bench.compare_creates(args.data),
+            bench.compare_forks(),
+            bench.compare_resumes(),
+        ]
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("build", type=Path, help="the build folder")
-    parser.add_argument("state", type=Path, help="a state folder that `hutch setup` has filled")
+    parser = new_parser(__doc__)
     parser.add_argument("--rounds", type=int, default=7, help="of each comparison (default: 7)")
     parser.add_argument("--data", type=int, default=2048, help="MiB on the disk (default: 2048)")
-    parser.add_argument("--isolation", help="the daemon's setting; `emulated` skips its probe")
     args = parser.parse_args()
     os.environ["PATH"] += ":/usr/sbin"
 

@@ -4,14 +4,12 @@ Measures streams against the raw link, and a command's round trip beside them, t
 Exits with 1 if a bar is missed. `make bench-streams` runs it. It needs root, and an idle host.
 """
 
-import argparse
 import ctypes
 import re
 import socket
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +18,15 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from compare import alternate, serving, show, wait_until
+from compare import (
+    ON_QEMU,
+    alternate,
+    hutchd,
+    new_parser,
+    scratch_folder,
+    show,
+    wait_until,
+)
 from peers import BareQemu
 from rpc import TIMEOUT_S, Connection, Link
 
@@ -114,7 +120,7 @@ class Streams:
         self.sandbox = box = self.hutch.call("sandbox.create")["id"]
         shell(self.hutch, box, f"head -c {size} /dev/zero >{SOURCE}")
         (self.machine,) = self.state.glob("machines/*")
-        self.vmm_pid = int((self.machine / "cgroups/0/cgroup.procs").read_text().split()[0])
+        self.vmm_pid = vmm_pid(self.machine)
         (scratch / "source").write_bytes(bytes(size))
         self.transfers = {
             "file out": ["cp", f"{box}:{SOURCE}", "-"],
@@ -206,34 +212,16 @@ def compare(streams: Streams, raw: RawLink, rounds: int) -> Iterator[Row]:
         yield compare_round_trip(streams, transfer, rounds)
 
 
-def measure(build: Path, prepared: Path, scratch: Path, size: int, rounds: int) -> list[Row]:
-    state = scratch / "state"
-    state.mkdir(mode=0o700)
-    subprocess.run(["cp", "-a", prepared / "kernel", prepared / "images", state], check=True)
-    settings = {
-        "daemon.on_exit": "destroy",
-        "daemon.log_level": "error",
-        "vmm.backend": "qemu",
-        "sandbox.image": "busybox",
-        "pool.size": "0",
-    }
-    flags = [f"--set={key}={value}" for key, value in settings.items()]
-    daemon = [str(build / "hutchd"), "--config=/dev/null", f"--state-dir={state}", *flags]
-    with serving(state / "hutch.sock", *daemon), ExitStack() as stack:
-        streams = Streams(build, scratch, size)
-        return list(compare(streams, streams.raw_link(size, stack), rounds))
-
-
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("build", type=Path, help="the build folder")
-    parser.add_argument("state", type=Path, help="a state folder that `hutch setup` has filled")
+    parser = new_parser(__doc__)
     parser.add_argument("--rounds", type=int, default=9, help="of each measure (default: 9)")
     parser.add_argument("--mib", type=int, default=64, help="of each transfer (default: 64)")
     args = parser.parse_args()
 
-    with tempfile.TemporaryDirectory(prefix="hutch-bench-", dir="/var/tmp") as scratch:
-        rows = measure(args.build.resolve(), args.state, Path(scratch), args.mib * MIB, args.rounds)
+    size = args.mib * MIB
+    with scratch_folder() as scratch, hutchd(args, scratch, ON_QEMU), ExitStack() as stack:
+        streams = Streams(args.build, scratch, size)
+        rows = list(compare(streams, streams.raw_link(size, stack), args.rounds))
 
     print("| median | hutch | against | | bar | |\n|---|---|---|---|---|---|")
     for row in rows:

@@ -141,15 +141,14 @@ class Testbed:
         wait_until(lambda: self.proxy.answers(ORIGIN, OPAQUE_PORT), "nginx")
 
     def serve(
-        self, where: Namespace, cpu: int | None, *command: str | Path, fds: Sequence[int] = ()
+        self, where: Namespace, cpu: int, *command: str | Path, fds: Sequence[int] = ()
     ) -> int:
         with where.entered():
             server = self.stack.enter_context(
                 subprocess.Popen(command, cwd=self.folder, pass_fds=fds)
             )
         self.stack.callback(server.terminate)
-        if cpu is not None:
-            os.sched_setaffinity(server.pid, {cpu})
+        os.sched_setaffinity(server.pid, {cpu})
         return server.pid
 
     def wire_guest(self, daemon: int) -> Namespace:
