@@ -1,4 +1,5 @@
 include tests/unit/local.mk
+include tests/fuzz/local.mk
 include tests/system/local.mk
 
 # The system tests need root, and a state folder that `hutch setup` has filled.

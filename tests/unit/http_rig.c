@@ -3,6 +3,7 @@
 #include "base/mem.h"
 #include "base/text.h"
 #include "gate/http/exchange.h"
+#include "gate/keyring.h"
 
 #define RULES_MAX 8
 #define ROUNDS_MAX 1000000 /* a gate that is still busy after these is spinning */
@@ -150,12 +151,13 @@ void flow_end(struct flow *flow)
 
 bool gate_tell(const struct rpc_method *method, const void *params)
 {
-    fail_with("only the use of a secret is told, and there is none", __FILE__, __LINE__);
+    require(method == &rpc_method_egress_used && keyring.count > 0);
+    return true;
 }
 
 void gate_report_denial(struct inner_egress_denied_params denial)
 {
-    require(text_equal(denial.layer, "http") && denial.reason);
+    require(text_equal(denial.layer, rig.layer ?: "http") && denial.reason);
     rig.denials++;
     buf_fini(&rig.denial);
     buf_printf(&rig.denial, "%s|%s|%s|%s", denial.name ?: "", denial.request ?: "",
@@ -182,7 +184,7 @@ static void set_rules(const char *allow, const char *deny)
     assert_ok(gate.policy ? 0 : -1);
 }
 
-void rig_open(void)
+void rig_connect(void)
 {
     static const char *const names[] = {"a.test", "b.test"};
 
@@ -190,6 +192,11 @@ void rig_open(void)
     set_rules(rig.allow ?: "a.test", rig.deny);
     rig.flow = (struct flow){0xc0000201, rig.tls ? 443 : 80, {names, ARRAY_SIZE(names)}};
     rig.guest = conn_new(rig.guest_h2, false);
+}
+
+void rig_open(void)
+{
+    rig_connect();
     inspect_start(&rig.flow, rig.guest, rig.tls ? "a.test" : NULL);
 }
 

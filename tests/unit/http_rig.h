@@ -59,6 +59,7 @@ extern struct rig {
     size_t read_max;       /* 0 for no limit */
     uint32_t streams_max;  /* of an HTTP/2 server; 0 for no limit */
     enum hutch_code fails; /* what dials end in */
+    const char *layer;     /* that denials come from, if not "http" */
 
     struct flow flow;
     struct conn *guest, *servers[RIG_SERVERS_MAX];
@@ -67,6 +68,8 @@ extern struct rig {
     bool ended;
 } rig;
 
+/* Makes the guest's connection. rig_open() also gives it to the proxy. */
+void rig_connect(void);
 void rig_open(void);
 int rig_teardown(void **state);
 
