@@ -15,6 +15,8 @@ StreamName = Literal["stdout", "stderr"]
 STREAMS: dict[str, StreamName] = {"stdout_stream": "stdout", "stderr_stream": "stderr"}
 OUTPUT_MAX = 64 << 20
 LINE_MAX = 1 << 20
+# Calling an enum takes far longer than a look-up.
+ENDINGS = {ending.value: ending for ending in Ending}
 
 
 @dataclass(slots=True)
@@ -156,7 +158,7 @@ class Transcript:
 def result_of(outcome: Wire, stdout: Transcript, stderr: Transcript) -> Result:
     return Result(
         outcome["exit_code"],
-        Ending(outcome["ending"]),
+        ENDINGS.get(outcome["ending"]) or Ending(outcome["ending"]),
         outcome.get("signal"),
         stdout.kept(),
         stderr.kept(),

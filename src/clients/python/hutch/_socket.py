@@ -2,6 +2,7 @@
 
 import os
 import random
+import select
 import socket
 import struct
 import weakref
@@ -66,6 +67,14 @@ class Endpoint:
         else:
             self.session = Session()
 
+    def readable(self) -> bool:
+        probe = select.poll()
+        try:
+            probe.register(self.socket, select.POLLIN)
+        except ValueError:  # It has been closed.
+            return False
+        return bool(probe.poll(0))
+
     def receive(self) -> None:
         session = self.session
         if session.error:
@@ -81,8 +90,9 @@ class Endpoint:
         if not size:
             session.end(session.complaint or Unavailable("the connection to hutchd was lost"))
             return
-        arrived = [fd for _, _, data in ancillary for (fd,) in DESCRIPTOR.iter_unpack(data)]
-        session.descriptors.extend(arrived or [None] * bool(flags & TRUNCATED))
+        if ancillary or flags & TRUNCATED:
+            arrived = [fd for _, _, data in ancillary for (fd,) in DESCRIPTOR.iter_unpack(data)]
+            session.descriptors.extend(arrived or [None])
         session.receive(self._buffer[:size])
 
     def send(self) -> None:

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from functools import cached_property
 
 from .._error import Error
 from .._output import OUTPUT_MAX, STREAMS, Line, Output, Result, Transcript, result_of
@@ -37,14 +38,21 @@ class AsyncProcess:
         self._owned = False  # Letting go kills it.
         self._feed = Feed() if feeds or source is not None else None
         self._source = None if source is None else chunks(source)
-        self._inbox = Inbox(dict(zip(STREAMS, offsets, strict=True)))
-        self._transcripts = {
-            field: Transcript(name, self._inbox.offsets[field]) for field, name in STREAMS.items()
-        }
-        self._lines: deque[Line] = deque()
+        self._start = {"stdout_stream": offsets[0], "stderr_stream": offsets[1]}
+        self._inbox = Inbox(self._start.copy())
         self._call: AsyncCall | None = None
         self._attaching = Lock()
         self._closed = False
+
+    # A reader makes these once the request has left, while the guest is at work.
+
+    @cached_property
+    def _transcripts(self) -> dict[str, Transcript]:
+        return {field: Transcript(name, self._start[field]) for field, name in STREAMS.items()}
+
+    @cached_property
+    def _lines(self) -> deque[Line]:
+        return deque()
 
     def __repr__(self) -> str:
         return f"<hutch process {self.id} in {self._scope.sandbox}>"
@@ -149,11 +157,11 @@ class AsyncProcess:
 
         After `Timeout` the command runs on, and a later wait has lost nothing.
         """
-        deadline = deadline_in(timeout)
+        deadline, transcripts = deadline_in(timeout), self._transcripts
         while piece := await self._piece(deadline):
-            self._transcripts[piece.source.field].keep(piece, max_output)
+            transcripts[piece.source.field].keep(piece, max_output)
         assert self._call
-        return result_of(self._call.result(), *self._transcripts.values())
+        return result_of(self._call.result(), *transcripts.values())
 
     async def _send(self, data: Data | None) -> None:
         call = await self._current()

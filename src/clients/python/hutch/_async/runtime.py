@@ -105,7 +105,8 @@ class Connection(Endpoint):
                 _wake(future)
 
     def alive(self) -> bool:
-        self._on_readable()  # The loop may not have had a turn since the daemon went.
+        if self.readable():  # The loop may not have had a turn since the daemon went.
+            self._on_readable()
         return not self.session.error
 
     async def wait(self, ready: Callable[[], object], deadline: float | None = None) -> bool:

@@ -167,19 +167,13 @@ class Connection(Endpoint):
 
     def alive(self) -> bool:
         """Nobody reads while nobody waits, so this is where an idle connection finds its end."""
-        if not self._poller and not self.session.error and self._has_events():
+        if not self._poller and not self.session.error and self.readable():
             with self as session:
                 while not self._poller and not session.error and (events := self._poll.poll(0)):
                     self._on_events(events)
                     if not any(happened & select.POLLHUP for _, happened in events):
                         break
         return not self.session.error
-
-    def _has_events(self) -> bool:
-        probe = select.poll()
-        with suppress(ValueError):  # Another thread has closed it.
-            probe.register(self.socket, select.POLLIN)
-        return bool(probe.poll(0))
 
     def wait(self, ready: Callable[[], object], deadline: float | None = None) -> bool:
         """Returns False at the deadline. `ready` must hold once the session has ended."""
