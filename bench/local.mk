@@ -36,3 +36,14 @@ bench-exec: all bench-fork
 .PHONY: bench-exec
 
 EXTRA_DIST += bench/commands.py
+
+check_PROGRAMS += bench-libhutch
+bench_libhutch_SOURCES = bench/libhutch.c
+bench_libhutch_LDADD = $(hutch_libs)
+
+bench-sdk: all bench-libhutch
+	PYTHONPATH=python $(PYTHON) -B $(srcdir)/bench/sdk.py . '$(HUTCH_STATE_DIR)' $(BENCH_ARGS)
+
+.PHONY: bench-sdk
+
+EXTRA_DIST += bench/sdk.py
