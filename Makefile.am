@@ -37,6 +37,7 @@ include src/builder/local.mk
 include src/store/local.mk
 include src/policy/local.mk
 include src/secret/local.mk
+include src/tenant/local.mk
 include bpf/local.mk
 include src/net/local.mk
 include src/vmm/local.mk

@@ -5,7 +5,7 @@ dist_doc_DATA = \
 	docs/building.md docs/images.md \
 	docs/archives.md \
 	docs/files.md \
-	docs/storage.md \
+	docs/storage.md docs/tenants.md \
 	docs/inspection.md \
 	docs/ports.md \
 	docs/processes.md \

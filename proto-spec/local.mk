@@ -3,7 +3,7 @@ schema_sources = \
 	proto-spec/archive.toml \
 	proto-spec/file.toml \
 	proto-spec/port.toml proto-spec/stats.toml \
-	proto-spec/space.toml \
+	proto-spec/space.toml proto-spec/tenant.toml \
 	proto-spec/network.toml proto-spec/secret.toml \
 	proto-spec/sandbox.toml proto-spec/state.toml proto-spec/stored.toml proto-spec/wire.toml \
 	proto-spec/image.toml proto-spec/unpacker.toml \

@@ -62,7 +62,8 @@ def method_table(method: Method) -> str:
     result = f"&rpc_type_{method.result}" if method.result else "NULL"
     return (
         f"const struct rpc_method rpc_method_{method.ident} = "
-        f'{{"{method.name}", &rpc_type_{method.params}, {result}}};'
+        f'{{"{method.name}", &rpc_type_{method.params}, {result}, '
+        f"RPC_ACCESS_{method.access.upper()}}};"
     )
 
 

@@ -19,6 +19,7 @@ FILES = (
     "secret",
     "image",
     "space",
+    "tenant",
     "daemon",
     "agent",
     "gate",
@@ -27,6 +28,7 @@ FILES = (
 )
 SCALARS = ("bool", "u32", "u64", "f64", "str", "name", "os", "bytes", "upload", "download")
 MAPS = ("pairs", "env")
+ACCESS = ("anyone", "sandbox", "tenant", "operator")
 SECTIONS = {"audience", "protocol", "error", "enum", "struct", "mixin", "method", "notification"}
 
 Table = dict[str, Any]
@@ -82,6 +84,7 @@ class Method:
     guest: bool = False
     both: bool = False
     since: int = 1
+    access: str = "tenant"
 
     @property
     def ident(self) -> str:
@@ -114,7 +117,7 @@ class Schema:
             "enums": {e.name: {"doc": e.doc, "values": e.values} for e in self.enums.values()},
             "structs": {s.name: describe(s, "doc", "fields") for s in self.public_structs()},
             "methods": {
-                m.name: describe(m, "doc", "params", "result", "since")
+                m.name: describe(m, "doc", "params", "result", "since", "access")
                 for m in self.methods
                 if m.audience == "public"
             },
@@ -149,6 +152,8 @@ def read_method(schema: Schema, document: Table, name: str, table: Table, call: 
         ident = f"{name.replace('.', '_')}_{role}"
         return add_struct(schema, Struct(ident, audience, f"`{name}`: {role}.", fields, True))
 
+    if options.get("guest"):
+        options["access"] = "sandbox"
     params = options.pop("params", {})
     for mixin in reversed(options.pop("mixins", [])):
         params = document["mixin"][mixin] | params
@@ -176,6 +181,12 @@ def read_document(schema: Schema, document: Table) -> None:
             schema.methods.append(read_method(schema, document, name, table, section == "method"))
 
 
+def names_a_sandbox(params: Struct) -> bool:
+    """Whether the daemon can hold a call to one sandbox by its parameters alone."""
+    named = [item for item in params.fields if item.name in ("sandbox", "snapshot")]
+    return bool(named) and not any(item.name == "snapshot" and item.optional for item in named)
+
+
 def check(schema: Schema) -> None:
     known = {*SCALARS, *MAPS, "code", *schema.enums, *schema.structs}
     for struct in schema.structs.values():
@@ -198,6 +209,10 @@ def check(schema: Schema) -> None:
         first = [item.name for item in schema.structs[method.params].fields[:1]]
         if method.guest and first != ["sandbox"]:
             raise SchemaError(f"{method.name} is relayed, so its first field must be `sandbox`")
+        if method.access not in ACCESS:
+            raise SchemaError(f"{method.name}: access is one of {', '.join(ACCESS)}")
+        if method.access == "sandbox" and not names_a_sandbox(schema.structs[method.params]):
+            raise SchemaError(f"{method.name} is for one sandbox, so it must name it or a snapshot")
 
 
 def load(folder: Path) -> Schema:

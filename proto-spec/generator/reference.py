@@ -10,6 +10,11 @@ Every method of protocol {protocol}. [The wire specification](../proto-spec/wire
 travel, and what each basic type is. A `?` marks a field that may be absent. Limits on a string are
 in bytes, and on a list or map in items.
 """
+ACCESS = {
+    "anyone": " Every connection may call it.",
+    "sandbox": " A [restricted](tenants.md#handing-a-connection-on) connection may keep it.",
+    "operator": " For operators only.",
+}
 
 
 def type_name(field: Field) -> str:
@@ -34,7 +39,7 @@ def table(heading: str, struct: Struct) -> list[str]:
 
 
 def method_section(schema: Schema, method: Method) -> list[str]:
-    lines = [f"### {method.name}", "", method.doc, ""]
+    lines = [f"### {method.name}", "", method.doc + ACCESS.get(method.access, ""), ""]
     lines += table("parameter", schema.structs[method.params])
     if method.result and schema.structs[method.result].inline:
         lines += table("result", schema.structs[method.result])

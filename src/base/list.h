@@ -24,6 +24,17 @@ struct list {
          item && (item##_next = list_item(head, item->member.next, offsetof(type, member)), true); \
          item = item##_next)
 
+/* Links `item` in a list that is kept in order of the member `key`, behind its equals. */
+#define list_insert_by(head, item, type, member, key)                                              \
+    do {                                                                                           \
+        struct list *next_ = (head);                                                               \
+                                                                                                   \
+        while (next_->prev != (head) &&                                                            \
+               container_of(next_->prev, type, member)->key > (item)->key)                         \
+            next_ = next_->prev;                                                                   \
+        list_append(next_, &(item)->member);                                                       \
+    } while (0)
+
 static inline void *list_item(const struct list *head, struct list *node, size_t offset)
 {
     return node == head ? NULL : (char *)node - offset;

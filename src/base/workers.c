@@ -36,7 +36,7 @@ static void push(struct workers *workers, struct list *jobs, pthread_cond_t *con
                  struct job *job)
 {
     pthread_mutex_lock(&workers->lock);
-    list_append(jobs, &job->node);
+    list_insert_by(jobs, job, struct job, node, due_us);
     pthread_mutex_unlock(&workers->lock);
     pthread_cond_signal(condition);
 }

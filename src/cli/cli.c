@@ -6,10 +6,27 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-int cli_connect(struct cli *cli)
+const char *cli_chosen_tenant(const struct cli *cli)
+{
+    const char *inherited = getenv("HUTCH_TENANT");
+
+    return cli->tenant ?: inherited && inherited[0] ? inherited : NULL;
+}
+
+int cli_connect_as_self(struct cli *cli)
 {
     cli->hutch = hutch_new();
     return hutch_connect(cli->hutch, cli->socket) < 0 ? cli_fail_call(cli) : 0;
+}
+
+int cli_connect(struct cli *cli)
+{
+    struct hutch_connection_assume_params params = {cli_chosen_tenant(cli)};
+    int status = cli_connect_as_self(cli);
+
+    if (status == 0 && params.tenant && hutch_connection_assume(cli->hutch, &params, NULL) < 0)
+        return cli_fail_call(cli);
+    return status;
 }
 
 void cli_say(const char *format, ...)

@@ -34,11 +34,16 @@ struct cli {
     char **argv;
 
     const char *socket;  /* NULL unless --socket was given */
+    const char *tenant;  /* the same, for --tenant */
     struct hutch *hutch; /* main() closes it */
 };
 
-/* Returns 0, or a status. */
+/* From --tenant or the environment; or NULL. */
+const char *cli_chosen_tenant(const struct cli *cli);
+
+/* Each returns 0, or a status. The second stays what it is, even if a tenant has been chosen. */
 int cli_connect(struct cli *cli);
+int cli_connect_as_self(struct cli *cli);
 
 /* Writes one escaped line on standard error. */
 void cli_say(const char *format, ...) printf_like(1);
@@ -88,6 +93,7 @@ int cli_pool(struct cli *cli);
 int cli_port(struct cli *cli);
 int cli_prune(struct cli *cli);
 int cli_ps(struct cli *cli);
+int cli_restrict(struct cli *cli);
 int cli_resume(struct cli *cli);
 int cli_rm(struct cli *cli);
 int cli_rollback(struct cli *cli);
@@ -97,5 +103,6 @@ int cli_snapshot(struct cli *cli);
 int cli_snapshots(struct cli *cli);
 int cli_stats(struct cli *cli);
 int cli_suspend(struct cli *cli);
+int cli_tenant(struct cli *cli);
 int cli_update(struct cli *cli);
 int cli_wait(struct cli *cli);

@@ -120,6 +120,8 @@ void flags_parse(struct cli *cli, const struct flag *flags, struct operands oper
         add_flag(&grammar, flags);
     add_flag(&grammar, &(struct flag){0, "socket", "PATH", flag_text, &cli->socket,
                                       "the daemon (or $HUTCH_SOCKET, or " DEFAULT_SOCKET ")"});
+    add_flag(&grammar, &(struct flag){0, "tenant", "NAME", flag_text, &cli->tenant,
+                                      "act for that tenant (or $HUTCH_TENANT)"});
     add_flag(&grammar, &(struct flag){'h', "help", .help = "show this help"});
 
     optind = 0;

@@ -10,7 +10,7 @@
 /* Stores what `text` means in `*to`. */
 typedef int flag_fn(const char *text, void *to, struct error *err);
 
-/* A table ends with a zeroed row. Every command has --help and --socket besides. */
+/* A table ends with a zeroed row. Every command has --help, --socket and --tenant besides. */
 struct flag {
     char letter; /* may be 0 */
     const char *name;

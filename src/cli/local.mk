@@ -35,6 +35,7 @@ hutch_SOURCES = \
 	src/cli/stats.c \
 	src/cli/space.c \
 	src/cli/table.c src/cli/table.h \
+	src/cli/tenant.c \
 	src/cli/terminal.c src/cli/terminal.h
 hutch_LDADD = $(hutch_libs) $(policy_libs) $(tree_libs) $(builder_libs) $(rpc_libs) $(JANSSON_LIBS)
 

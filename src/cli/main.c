@@ -92,6 +92,11 @@ static const struct command commands[] = {
      "Show or replace the secrets that a sandbox may use"},
     {"policy", cli_policy, "[get|set] SANDBOX | check [SANDBOX] TARGET",
      "Show, replace or try out what a sandbox may reach", POLICY_HELP},
+    {"tenant", cli_tenant, "[ls]", "Show what the tenant has and may have, or list all tenants"},
+    {"restrict", cli_restrict, "SANDBOX [--] COMMAND [ARG]...",
+     "Run a program here with a connection that can reach only one sandbox",
+     "The connection is an open descriptor, which HUTCH_SOCKET names. That confines the program\n"
+     "only if it cannot open the daemon's socket for itself: run it as another user."},
     {"ca", cli_ca, "rotate", "Make a new certificate authority for the sandboxes to come",
      "Those that exist keep the one that they trust."},
     {"pool", cli_pool, "[set N]", "List the warm pools and the host's capacity, or resize a pool",

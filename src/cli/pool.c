@@ -14,7 +14,7 @@ static void print_pools(const struct hutch_pool *const *pools, size_t count)
     auto_table struct table table = {0};
 
     table_add_all(&table, "IMAGE", "CPUS", "MEMORY", "DISK", "READY", "HITS", "MISSES", "FROM",
-                  "PROBLEM");
+                  "TENANT", "PROBLEM");
     table.columns = table.count;
     for (size_t i = 0; i < count; i++) {
         const struct hutch_pool *pool = pools[i];
@@ -26,7 +26,7 @@ static void print_pools(const struct hutch_pool *const *pools, size_t count)
         table_add(&table, "%u/%u", pool->ready, pool->size);
         table_add(&table, "%" PRIu64, pool->hits);
         table_add(&table, "%" PRIu64, pool->misses);
-        table_add_all(&table, pool->snapshot ?: "-", pool->problem ?: "-");
+        table_add_all(&table, pool->snapshot ?: "-", pool->tenant, pool->problem ?: "-");
     }
     table_print(&table);
 }
@@ -125,5 +125,6 @@ int cli_pool(struct cli *cli)
     if (units_count(cli->argv[1], 0, POOL_SIZE_MAX, &size, &err) < 0)
         flags_refuse(cli, "%s", err.message);
     params.size = (uint32_t)size;
-    return cli_connect(cli) ?: set(cli, &params, json);
+    params.tenant = cli_chosen_tenant(cli);
+    return cli_connect_as_self(cli) ?: set(cli, &params, json);
 }

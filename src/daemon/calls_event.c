@@ -98,6 +98,7 @@ void daemon_event_read(struct rpc_call *call, const struct hutch_event_read_para
     };
     reading->reader.patient = params->wait_ms > 0;
     reading->reader.done = on_page;
+    reading->reader.due_us = call_due_us(call);
     ev_timer_init(&reading->patience, on_patience_lost, params->wait_ms / 1e3, 0);
     if (params->wait_ms > 0)
         ev_timer_start(host->loop, &reading->patience);

@@ -132,6 +132,7 @@ void daemon_snapshot_key(struct rpc_call *call, const struct hutch_empty *params
 {
     struct key_query *query = mem_new(struct key_query);
 
-    *query = (struct key_query){call, host_of(call)->settings->state_dir, {read_key, on_key_read}};
-    workers_submit(host_of(call)->engine.workers, &query->job);
+    *query = (struct key_query){
+        call, host_of(call)->settings->state_dir, {read_key, on_key_read, call_due_us(call)}};
+    workers_submit(host_of(call)->clerks, &query->job);
 }

@@ -2,6 +2,7 @@
 #include "daemon/routes.h"
 
 #include "base/mem.h"
+#include "base/paths.h"
 #include "daemon/server.h"
 #include "rpc/value.h"
 
@@ -31,6 +32,8 @@ void daemon_daemon_info(struct rpc_call *call, const struct hutch_empty *params)
         .kernel = host->boot.release,
         .caller = client_of(call)->actor.caller,
         .tenant = client_of(call)->actor.tenant,
+        .role = client_of(call)->rights.role,
+        .restriction = client_of(call)->rights.restriction,
     };
 
     rpc_reply(call, &info);
@@ -56,7 +59,8 @@ static int check_image(struct job *job, struct error *err)
 
     if (request->params->size == 0 || request->params->snapshot)
         return 0;
-    image = image_load(settings->state_dir, request->params->image ?: settings->image, err);
+    image = image_find(settings->state_dir, request->params->tenant ?: DEFAULT_TENANT,
+                       request->params->image ?: settings->image, err);
     if (!image)
         return -1;
     image_free(image);
@@ -85,7 +89,8 @@ static void on_image_checked(struct job *job, const struct error *missing)
         rpc_refuse(call, HUTCH_ERR_UNAVAILABLE, "the daemon is shutting down");
     else if (missing)
         rpc_fail(call, missing);
-    else if (pools_set(&host_of(call)->pools, client_of(call)->actor, params, &info, &err) < 0)
+    else if (pools_set(&host_of(call)->pools, client_of(call)->actor.caller, params, &info, &err) <
+             0)
         rpc_fail(call, &err);
     else
         rpc_reply(call, &info);
@@ -94,13 +99,8 @@ static void on_image_checked(struct job *job, const struct error *missing)
 void daemon_pool_set(struct rpc_call *call, const struct hutch_pool_set_params *params)
 {
     struct server *server = client_of(call)->server;
-    struct pool_request *request;
+    struct pool_request *request = mem_new(struct pool_request);
 
-    if (!client_of(call)->is_operator) {
-        rpc_refuse(call, HUTCH_ERR_PERMISSION_DENIED, "only the daemon's own user may set pools");
-        return;
-    }
-    request = mem_new(struct pool_request);
     request->job = (struct job){.run = check_image, .done = on_image_checked};
     request->call = call;
     request->server = server;
@@ -112,10 +112,13 @@ void daemon_pool_set(struct rpc_call *call, const struct hutch_pool_set_params *
 
 void daemon_pool_list(struct rpc_call *call, const struct hutch_empty *params)
 {
+    const struct client *client = client_of(call);
     const struct hutch_pool *items[POOLS_MAX];
     struct hutch_pool_list_result result = {.pools = {items}};
 
-    list_each (pool, &host_of(call)->pools.all, struct pool, node)
-        items[result.pools.count++] = &pool->info;
+    list_each (pool, &host_of(call)->pools.all, struct pool, node) {
+        if (client_is_operator(client) || pool_serves(pool, client->actor.tenant))
+            items[result.pools.count++] = &pool->info;
+    }
     rpc_reply(call, &result);
 }

@@ -29,7 +29,6 @@ struct query {
 
 struct upload {
     struct request request;
-    struct server *server;
     struct import import;
     struct rpc_stream stream;
 };
@@ -85,9 +84,10 @@ static void ask(struct rpc_call *call, const void *params,
 {
     struct query *query = mem_new(struct query);
 
-    *query = (struct query){request_of(call, params), {run_query, on_queried}, work, answer};
+    *query = (struct query){
+        request_of(call, params), {run_query, on_queried, call_due_us(call)}, work, answer};
     list_init(&query->images);
-    workers_submit(host_of(call)->engine.workers, &query->job);
+    workers_submit(host_of(call)->clerks, &query->job);
 }
 
 static const char *state_dir_of(const struct query *query)
@@ -230,18 +230,7 @@ static void on_imported(struct import *import, const struct image *image, const 
         rpc_reply(request->call, image->info);
     }
     uids_release(&request->host->vmm.uids, import->uid);
-    upload->server->imports--;
     request_fini(request);
-}
-
-static int admit(const struct server *server, const char *name, struct error *err)
-{
-    struct reference reference;
-
-    if (server->imports >= server->host->settings->images.at_once)
-        return error_set(err, HUTCH_ERR_BUSY, "%u imports are under way already (images.imports)",
-                         server->imports);
-    return reference_parse_name(name, &reference, err);
 }
 
 void daemon_image_import(struct rpc_call *call, const struct hutch_image_import_params *params)
@@ -251,20 +240,19 @@ void daemon_image_import(struct rpc_call *call, const struct hutch_image_import_
     const struct settings *settings = host->settings;
     struct error err;
 
-    upload->server = client_of(call)->server;
     upload->stream = (struct rpc_stream){.on_data = on_data, .on_end = on_end, .contiguous = true};
-    if (admit(upload->server, params->name, &err) < 0 ||
+    if (reference_parse_name(params->name, &(struct reference){0}, &err) < 0 ||
         rpc_stream_open(&upload->stream, call->peer, params->stream, &err) < 0) {
         rpc_fail(call, &err);
         free(upload);
         return;
     }
-    upload->server->imports++;
     upload->request = request_of(call, params);
     upload->import = (struct import){
         .engine = &host->engine,
         .state_dir = settings->state_dir,
         .tenant = upload->request.tenant,
+        .space = tenancy_quota(settings->tenancy, upload->request.tenant, QUOTA_IMAGE_SPACE),
         .uid = uids_take(&host->vmm.uids),
         .request = {upload->request.params, settings->images.size_mib, settings->images.entries,
                     settings->capacity.disk_reserve_mib},

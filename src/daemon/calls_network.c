@@ -26,7 +26,7 @@ struct rotation {
     struct rpc_call *call;
     struct host *host;
     struct authority *authority;
-    char tenant[65], caller[65]; /* the client may have gone by the end */
+    char tenant[TENANT_SIZE], caller[CALLER_SIZE]; /* the client may have gone by the end */
 };
 
 static void policy_release(struct policy **policy)
@@ -89,7 +89,8 @@ void daemon_policy_set(struct rpc_call *call, const struct hutch_policy_set_para
     if (!sandbox)
         return;
     if (sandbox_check_alive(sandbox, &err) < 0 ||
-        !(policy = network_parse_policy(host_of(call), params->allow, params->deny, &err))) {
+        !(policy = network_parse_policy(host_of(call), client_of(call)->actor.tenant, params->allow,
+                                        params->deny, &err))) {
         rpc_fail(call, &err);
         return;
     }
@@ -130,7 +131,8 @@ void daemon_policy_check(struct rpc_call *call, const struct hutch_policy_check_
     } else if (params->sandbox) {
         if ((sandbox = call_find_sandbox(call, params->sandbox)))
             explain(call, sandbox->policy, params);
-    } else if ((given = network_parse_policy(host_of(call), params->allow, params->deny, &err))) {
+    } else if ((given = network_parse_policy(host_of(call), client_of(call)->actor.tenant,
+                                             params->allow, params->deny, &err))) {
         explain(call, given, params);
     } else {
         rpc_fail(call, &err);
@@ -169,10 +171,6 @@ void daemon_ca_rotate(struct rpc_call *call, const struct hutch_empty *params)
     const struct actor *actor = &client_of(call)->actor;
     struct rotation *rotation;
 
-    if (!client_of(call)->is_operator) {
-        rpc_refuse(call, HUTCH_ERR_PERMISSION_DENIED, "only the daemon's own user may do that");
-        return;
-    }
     if (host->egress.authorities.changing) {
         rpc_refuse(call, HUTCH_ERR_BUSY, "another rotation is under way");
         return;

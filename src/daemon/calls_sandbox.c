@@ -20,9 +20,12 @@ struct sandbox *call_find_sandbox(struct rpc_call *call, const char *id_or_name)
 {
     struct sandbox *sandbox =
         registry_find(&host_of(call)->sandboxes, client_of(call)->actor.tenant, id_or_name);
+    struct error err;
 
-    if (!sandbox)
-        rpc_refuse(call, HUTCH_ERR_SANDBOX_NOT_FOUND, "there is no sandbox '%s'", id_or_name);
+    if (!sandbox) {
+        registry_miss(id_or_name, &err);
+        rpc_fail(call, &err);
+    }
     return sandbox;
 }
 
@@ -86,7 +89,8 @@ void daemon_sandbox_create(struct rpc_call *call, const struct hutch_sandbox_cre
 {
     struct client *client = client_of(call);
     struct error err;
-    struct sandbox *sandbox = sandbox_create(host_of(call), client->actor, params, &err);
+    struct sandbox *sandbox =
+        sandbox_create(host_of(call), client->actor, params, call_due_us(call), &err);
 
     if (!sandbox) {
         rpc_fail(call, &err);

@@ -6,7 +6,8 @@
 
 static struct space_viewer viewer_of(const struct rpc_call *call)
 {
-    return (struct space_viewer){client_of(call)->actor, client_of(call)->is_operator};
+    return (struct space_viewer){client_of(call)->actor, client_is_operator(client_of(call)),
+                                 call_due_us(call)};
 }
 
 static void answer(void *call, const struct error *err, const void *result)

@@ -15,9 +15,6 @@
 
 #include <sys/stat.h>
 
-/* A suspend or a destroy waits behind them. */
-#define READINGS_MAX 2048
-
 struct reading {
     struct job job;
     struct rpc_call *call;
@@ -70,7 +67,6 @@ static void on_read(struct job *job, const struct error *err)
         answer(reading);
     else
         rpc_refuse(reading->call, HUTCH_ERR_UNAVAILABLE, "the daemon is shutting down");
-    reading->server->reading_count--;
     free(reading->id);
     free(reading->folder);
     free(reading->disk);
@@ -85,10 +81,6 @@ void daemon_sandbox_stats(struct rpc_call *call, const struct hutch_sandbox_ref 
 
     if (!sandbox)
         return;
-    if (server->reading_count >= READINGS_MAX) {
-        rpc_refuse(call, HUTCH_ERR_BUSY, "%d readings are under way", READINGS_MAX);
-        return;
-    }
     reading = mem_new(struct reading);
     *reading = (struct reading){{read_host, on_read}, call, server, mem_strdup(sandbox->info->id)};
     reading->stats.state = sandbox->info->state;
@@ -99,6 +91,5 @@ void daemon_sandbox_stats(struct rpc_call *call, const struct hutch_sandbox_ref 
     } else if (sandbox->resting) {
         reading->disk = mem_printf("%s/" VMM_SAVED_DISK, sandbox->resting->folder);
     }
-    server->reading_count++;
     workers_submit(server->host->meter_reader, &reading->job);
 }

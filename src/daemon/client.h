@@ -9,6 +9,9 @@ void client_accept(struct server *server, int fd);
 /* Tells the client why, in place of the answers that it is still owed, and closes. */
 void client_dismiss(struct client *client, enum hutch_code code, const char *why);
 
+/* Makes it a plain user of the tenant, for good. Fails if that has too many connections. */
+int client_settle(struct client *client, const char *tenant, struct error *err);
+
 void client_stop_reading(struct client *client);
 
 /* Sends what it can without waiting, cancels the client's calls, and frees it. */

@@ -141,6 +141,11 @@ static int add_server(struct buf *list, char *server, struct error *err)
     return 0;
 }
 
+static int sharers(const struct option *option, const char *value, void *at, struct error *err)
+{
+    return groups_parse(&(*(struct tenancy **)at)->socket_group, value, err);
+}
+
 static int servers(const struct option *option, const char *value, void *at, struct error *err)
 {
     auto_free char *copy = mem_strdup(text_equal(value, "auto") ? "" : value);
@@ -175,7 +180,7 @@ static int ranges(const struct option *option, const char *value, void *at, stru
 static const struct option options[] = {
     {"daemon", "state_dir",    DEFAULT_STATE_DIR, text, AT(settings.state_dir), 1},
     {"daemon", "socket",       "auto", text,  AT(socket)},
-    {"daemon", "socket_group", "",     text,  AT(socket_group)},
+    {"daemon", "socket_group", "",     sharers, AT(settings.tenancy)},
     {"daemon", "clients",      "4096", count, AT(clients), 1, 65536},
     {"daemon", "log_level",    "info", level, AT(log_level)},
     {"daemon", "on_exit",      "keep", fate,  AT(keep_on_exit)},
@@ -244,7 +249,7 @@ void config_init(struct config *config)
 {
     struct error err;
 
-    *config = (struct config){0};
+    *config = (struct config){.settings.tenancy = tenancy_new()};
     each_option (option) {
         if (option->parse(option, option->fallback, (char *)config + option->offset, &err) < 0)
             abort();
@@ -259,6 +264,7 @@ void config_fini(struct config *config)
             free(*(char **)((char *)config + option->offset));
     }
     free((void *)config->settings.network.opened.items);
+    tenancy_free(config->settings.tenancy);
 }
 
 static int unknown_key(const char *section, const char *key, struct error *err)
@@ -281,6 +287,8 @@ static int unknown_key(const char *section, const char *key, struct error *err)
 int config_set(struct config *config, const char *section, const char *key, const char *value,
                struct error *err)
 {
+    if (tenancy_has_section(section))
+        return tenancy_set(config->settings.tenancy, section, key, value, err);
     each_option (option) {
         if (strcasecmp(option->section, section) != 0 || strcasecmp(option->key, key) != 0)
             continue;

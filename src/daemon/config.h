@@ -6,8 +6,7 @@
 
 struct config {
     struct settings settings;
-    char *socket;       /* NULL for the one that goes with the state folder */
-    char *socket_group; /* NULL to keep the socket to our own user */
+    char *socket; /* NULL for the one that goes with the state folder */
     uint32_t clients;
     enum log_level log_level;
     bool keep_on_exit;

@@ -6,7 +6,8 @@ hutchd_SOURCES = \
 	src/daemon/calls_export.c src/daemon/calls_import.c src/daemon/transfer.c src/daemon/transfer.h \
 	src/daemon/calls_image.c \
 	src/daemon/calls_snapshot.c src/daemon/calls_state.c \
-	src/daemon/calls_space.c \
+	src/daemon/calls_space.c src/daemon/calls_tenant.c \
+	src/daemon/access.c src/daemon/access.h src/daemon/share.c src/daemon/share.h \
 	src/daemon/listing.c src/daemon/listing.h \
 	src/daemon/splice.c src/daemon/splice.h \
 	src/daemon/client.c src/daemon/client.h \

@@ -16,8 +16,6 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-/* Of all clients together, counting those that are still to be sent. */
-#define DESCRIPTORS_MAX 1024
 /* After its last byte, how often to look whether a client has closed a socket that the guest has
  * not. Only a write would tell us sooner. */
 #define ORPHAN_CHECK_MS 60000
@@ -25,6 +23,7 @@
 struct port {
     struct server *server;
     struct list node;
+    struct lease lease;
     struct rpc_call *call; /* until it is answered */
     uint32_t number;
     char *address;
@@ -62,7 +61,7 @@ static void finish(struct port *port, const struct error *err)
     if (port->call)
         rpc_fail(port->call, err);
     list_remove(&port->node);
-    port->server->descriptor_count--;
+    lease_end(&port->lease);
     free(port->address);
     free(port);
 }
@@ -185,19 +184,21 @@ void daemon_port_open(struct rpc_call *call, const struct hutch_port_open_params
 {
     struct server *server = client_of(call)->server;
     struct sandbox *sandbox = call_find_sandbox(call, params->sandbox);
+    struct lease lease = {0};
     struct port *port;
     struct error err;
     int waits;
 
     if (!sandbox)
         return;
-    if (server->descriptor_count >= DESCRIPTORS_MAX) {
-        rpc_refuse(call, HUTCH_ERR_BUSY, "clients hold %d descriptors for ports", DESCRIPTORS_MAX);
+    if (lease_take(&lease, client_of(call)->account, SHARE_PORTS, 1, &err) < 0) {
+        rpc_fail(call, &err);
         return;
     }
     port = call->arg = mem_new(struct port);
     *port = (struct port){
         .server = server,
+        .lease = lease,
         .call = call,
         .number = params->port,
         .address = mem_strdup(params->address),
@@ -208,7 +209,6 @@ void daemon_port_open(struct rpc_call *call, const struct hutch_port_open_params
     ev_timer_init(&port->orphaned, on_orphan_check, 0,
                   engine_seconds(&sandbox->host->engine, ORPHAN_CHECK_MS));
     list_append(&server->ports, &port->node);
-    server->descriptor_count++;
     call->on_cancel = on_cancel;
 
     waits = use_begin(&port->use, sandbox, &err);

@@ -21,14 +21,13 @@
 /* The rest are kept for the daemon's own calls, the heartbeat among them. */
 #define GUEST_CALLS_MAX (RPC_CALLS_MAX - 24)
 #define CANCEL_TIMEOUT_MS 5000
-/* Of the parameters of all the calls that are waiting for their sandboxes. */
-#define HELD_SIZE_MAX (64 * MiB)
 
 struct relay {
     struct rpc_call *call;
     struct server *server;
     struct use use;
     struct buf held;        /* the parameters, encoded, while it waits */
+    struct lease lease;     /* for those */
     struct rpc_peer *guest; /* once it has been sent */
     uint32_t request;
     ev_timer patience; /* for the answer to a call that was cancelled */
@@ -39,7 +38,7 @@ struct relay {
 
 static void drop_held(struct relay *relay)
 {
-    relay->server->held_size -= relay->held.size;
+    lease_end(&relay->lease);
     buf_fini(&relay->held);
 }
 
@@ -194,10 +193,8 @@ static int forward(struct relay *relay, const void *params, struct error *err)
 static int hold(struct relay *relay, const void *params, struct error *err)
 {
     rpc_encode(&relay->held, relay->call->method->params, params);
-    relay->server->held_size += relay->held.size;
-    if (relay->server->held_size > HELD_SIZE_MAX)
-        return error_set(err, HUTCH_ERR_BUSY, "too many calls are waiting for their sandboxes");
-    return 0;
+    return lease_take(&relay->lease, client_of(relay->call)->account, SHARE_WAITING,
+                      relay->held.size, err);
 }
 
 static void on_ready(struct use *use, const struct error *refusal)

@@ -9,7 +9,6 @@
 #include "daemon/port.h"
 
 #include <fcntl.h>
-#include <grp.h>
 #include <libgen.h>
 #include <sys/file.h>
 #include <sys/socket.h>
@@ -55,19 +54,16 @@ static char *socket_path(const struct config *config)
     return mem_printf("%s/" STATE_DIR_SOCKET, state_dir);
 }
 
-static int listen_on_path(struct server *server, struct error *err)
+/* A file has one group. With more, anyone may knock, and those without a role are sent away. */
+static int open_door(const struct server *server, struct error *err)
 {
-    const char *name = server->config->socket_group;
-    const struct group *group = name ? getgrnam(name) : NULL;
+    const struct tenancy *tenancy = server->config->settings.tenancy;
+    struct groups only = tenancy->socket_group;
+    mode_t mode = tenancy_names_groups(tenancy) || only.count > 1 ? 0666 : only.count ? 0660 : 0600;
 
-    if (name && !group)
-        return error_set(err, HUTCH_ERR_NOT_FOUND, "there is no group '%s'", name);
-    server->fd = sock_listen(server->path, 0600, err);
-    if (server->fd < 0)
-        return -1;
-    if (group &&
-        (lchown(server->path, (uid_t)-1, group->gr_gid) < 0 || chmod(server->path, 0660) < 0))
-        return error_sys(err, "cannot open %s to the group '%s'", server->path, name);
+    if (lchown(server->path, (uid_t)-1, only.count ? only.items[0] : getegid()) < 0 ||
+        chmod(server->path, mode) < 0)
+        return error_sys(err, "cannot set who may open %s", server->path);
     return 0;
 }
 
@@ -82,6 +78,7 @@ int server_init(struct server *server, struct ev_loop *loop, const struct config
     list_init(&server->clients);
     list_init(&server->ports);
     list_init(&server->pool_requests);
+    shares_init(&server->shares, config);
     ev_init(&server->acceptable, on_acceptable);
     ev_init(&server->respite, on_rested);
 
@@ -98,7 +95,8 @@ int server_init(struct server *server, struct ev_loop *loop, const struct config
         return error_set(err, HUTCH_ERR_ALREADY_EXISTS, "another hutchd is using the socket %s",
                          server->path);
     unlink(server->path);
-    return listen_on_path(server, err);
+    server->fd = sock_listen(server->path, 0600, err);
+    return server->fd < 0 ? -1 : open_door(server, err);
 }
 
 void server_start(struct server *server, struct host *host)
@@ -106,6 +104,19 @@ void server_start(struct server *server, struct host *host)
     server->host = host;
     ev_io_set(&server->acceptable, server->fd, EV_READ);
     ev_io_start(server->loop, &server->acceptable);
+}
+
+void server_review_rights(struct server *server)
+{
+    struct error err;
+
+    if (server->fd >= 0 && open_door(server, &err) < 0)
+        log_error("roles not in force", "error", err.message);
+    list_each (client, &server->clients, struct client, node) {
+        if (!rights_hold_under(&client->rights, server->config->settings.tenancy))
+            client_dismiss(client, HUTCH_ERR_PERMISSION_DENIED,
+                           "the daemon's configuration has taken this connection's rights away");
+    }
 }
 
 void server_stop(struct server *server)

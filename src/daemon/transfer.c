@@ -64,22 +64,12 @@ static void on_cancel(struct rpc_call *call)
     transfer_fail(call->arg, &why);
 }
 
-static int admit(const struct server *server, struct error *err)
-{
-    if (server->transfers < server->host->settings->archives.at_once)
-        return 0;
-    return error_set(err, HUTCH_ERR_BUSY,
-                     "%u archives are on their way already (archives.transfers)",
-                     server->transfers);
-}
-
 int transfer_start(struct transfer *transfer, struct rpc_call *call, uint32_t stream)
 {
     const struct client *client = client_of(call);
     struct error err;
 
-    if (admit(client->server, &err) < 0 ||
-        rpc_stream_open(&transfer->stream, call->peer, stream, &err) < 0) {
+    if (rpc_stream_open(&transfer->stream, call->peer, stream, &err) < 0) {
         rpc_fail(call, &err);
         return -1;
     }
@@ -88,7 +78,6 @@ int transfer_start(struct transfer *transfer, struct rpc_call *call, uint32_t st
     transfer->host = host_of(call);
     transfer->tenant = mem_strdup(client->actor.tenant);
     transfer->caller = mem_strdup(client->actor.caller);
-    transfer->server->transfers++;
     call->arg = transfer;
     call->on_cancel = on_cancel;
     ev_timer_init(&transfer->silence, on_silence, 0,
@@ -104,7 +93,6 @@ void transfer_finish(struct transfer *transfer, const void *result)
         rpc_fail(transfer->call, &transfer->failure);
     else
         rpc_reply(transfer->call, result);
-    transfer->server->transfers--;
     buf_fini(&transfer->pending);
     free(transfer->tenant);
     free(transfer->caller);

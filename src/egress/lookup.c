@@ -9,7 +9,10 @@
 #include <arpa/inet.h>
 #include <stdio.h>
 
-#define PENDING_MAX 64 /* for each sandbox, so that a few cannot fill the resolver's channel */
+/* For each sandbox; and fewer once the resolver's channel is half full, so that a few cannot fill
+ * it. */
+#define PENDING_MAX 64
+#define PENDING_CROWDED_MAX 2
 #define ANSWER_TIMEOUT_MS 60000 /* the resolver gives up on its servers well before */
 #define BURST_S 2
 #define TTL_MAX_S 300
@@ -168,12 +171,13 @@ int lookup_start(struct lookup *lookup, struct error *err)
 {
     struct egress *egress = lookup->egress;
     double per_s = egress->host->settings->lookups_per_s;
+    bool crowded = egress->host->resolver.channel.peer.requests.count >= RPC_CALLS_MAX / 2;
 
     if (!bucket_take(&egress->lookups, (struct rate){per_s, BURST_S * per_s}, ev_now(egress->loop)))
         return over_limit(lookup, err);
     if (lookup_join(lookup))
         return 0;
-    if (egress->queries_pending >= PENDING_MAX)
+    if (egress->queries_pending >= (crowded ? PENDING_CROWDED_MAX : PENDING_MAX))
         return over_limit(lookup, err);
     if (ask(lookup, err) < 0)
         return -1;

@@ -2,6 +2,7 @@
 
 #include "base/fs.h"
 #include "base/log.h"
+#include "base/map.h"
 #include "base/text.h"
 #include "image/publish.h"
 #include "image/record.h"
@@ -138,8 +139,56 @@ static struct image *point(const char *state_dir, const char *tenant, struct hut
     return image_find(state_dir, tenant, info.name, err);
 }
 
+/* Leaves out what only the name `leaving` has, and the root `coming`. Either may be NULL. */
+static int measure(const char *state_dir, const char *tenant, const char *leaving,
+                   const char *coming, uint64_t *bytes, struct error *err)
+{
+    auto_images struct list images = LIST_INITIALIZER(images);
+    auto_with(map_fini) struct map seen = {0};
+
+    *bytes = 0;
+    if (record_read_all(state_dir, tenant, &images, err) < 0)
+        return -1;
+    list_each (image, &images, struct image, node) {
+        if (text_equal(image->info->name, leaving) || text_equal(image->digest, coming) ||
+            map_get(&seen, map_text(image->digest)))
+            continue;
+        map_put(&seen, map_text(image->digest), image);
+        *bytes += image->info->size;
+    }
+    return 0;
+}
+
+int catalog_measure(const char *state_dir, const char *tenant, uint64_t *bytes, struct error *err)
+{
+    return measure(state_dir, tenant, NULL, NULL, bytes, err);
+}
+
+static int check_space(const char *state_dir, const char *tenant, const char *name,
+                       const char *path, const char *digest, uint64_t space, struct error *err)
+{
+    struct reference reference;
+    struct stat root;
+    uint64_t used;
+
+    if (space == UINT64_MAX)
+        return 0;
+    if (stat(path, &root) < 0)
+        return error_sys(err, "cannot measure %s", path);
+    if (reference_parse_name(name, &reference, err) < 0 ||
+        measure(state_dir, tenant, reference.name, digest, &used, err) < 0)
+        return -1;
+    if (used + (uint64_t)root.st_size > space)
+        return error_set(
+            err, (uint64_t)root.st_size > space ? HUTCH_ERR_TOO_LARGE : HUTCH_ERR_QUOTA_EXCEEDED,
+            "tenant '%s' has a quota of %llu MiB for image_space, has used %llu MiB, "
+            "and needs %llu MiB more; see 'hutch tenant'",
+            tenant, space / MiB, used / MiB, ((uint64_t)root.st_size + MiB - 1) / MiB);
+    return 0;
+}
+
 struct image *catalog_add(const char *state_dir, const char *tenant, const struct hutch_image *info,
-                          const char *path, struct error *err)
+                          const char *path, uint64_t space, struct error *err)
 {
     auto_close int turn = -1;
     struct image *image = NULL;
@@ -153,7 +202,7 @@ struct image *catalog_add(const char *state_dir, const char *tenant, const struc
     if (digest_file(path, digest, err) < 0 || publish_flush(path, err) < 0)
         return NULL;
     turn = take_turn(state_dir, err);
-    if (turn < 0)
+    if (turn < 0 || check_space(state_dir, tenant, info->name, path, digest, space, err) < 0)
         return NULL;
     if (publish_link(path, fs_path(RECORD_ROOT, state_dir, digest), err) == 0)
         image = point(state_dir, tenant, *info, digest, err);

@@ -10,10 +10,14 @@
 
 /*
  * Links the EROFS file at `path` into the state folder, whose file system it must be on, and points
- * `info->name` at it. Of `info`, the digest and the config count too. Returns the image, or NULL.
+ * `info->name` at it. Of `info`, the digest and the config count too. The tenant's images may then
+ * take up to `space` bytes. Returns the image, or NULL.
  */
 struct image *catalog_add(const char *state_dir, const char *tenant, const struct hutch_image *info,
-                          const char *path, struct error *err);
+                          const char *path, uint64_t space, struct error *err);
+
+/* What the roots that the tenant has named take, each counted once. */
+int catalog_measure(const char *state_dir, const char *tenant, uint64_t *bytes, struct error *err);
 
 /* Points `name` at what `source` refers to. Returns the image, or NULL. */
 struct image *catalog_tag(const char *state_dir, const char *tenant, const char *source,

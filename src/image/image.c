@@ -1,7 +1,6 @@
 #include "image/image.h"
 
 #include "base/mem.h"
-#include "base/paths.h"
 #include "base/text.h"
 #include "image/record.h"
 #include "rpc/value.h"
@@ -166,9 +165,4 @@ struct image *image_find(const char *state_dir, const char *tenant, const char *
                             image->info->stock ? "run `hutch setup`" : "import it again");
     }
     return NULL;
-}
-
-struct image *image_load(const char *state_dir, const char *name, struct error *err)
-{
-    return image_find(state_dir, DEFAULT_TENANT, name, err);
 }

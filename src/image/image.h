@@ -35,8 +35,6 @@ struct image {
 struct image *image_find(const char *state_dir, const char *tenant, const char *name,
                          struct error *err);
 
-/* The same for the default tenant. */
-struct image *image_load(const char *state_dir, const char *name, struct error *err);
 void image_free(struct image *image);
 
 /* Appends an image for each name that the tenant sees, in order. Their files are not held. */

@@ -96,7 +96,7 @@ static int store(struct import *import, int status, struct error *err)
     info.digest = reply->digest;
     info.config = reply->config;
     import->image = catalog_add(import->state_dir, import->tenant, &info,
-                                fs_path("/proc/self/fd/%d", import->root), err);
+                                fs_path("/proc/self/fd/%d", import->root), import->space, err);
     return import->image ? 0 : -1;
 }
 

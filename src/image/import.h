@@ -21,7 +21,8 @@ struct import {
     /* The owner zeroes it and sets these. What they point to must last until `done`. */
     const struct engine *engine;
     const char *state_dir, *tenant;
-    uid_t uid; /* which nothing else has */
+    uint64_t space; /* as for catalog_add() */
+    uid_t uid;      /* which nothing else has */
     struct inner_unpack_request request;
     /* Runs when `pending` has shrunk. */
     void (*on_room)(struct import *import);

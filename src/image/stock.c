@@ -75,6 +75,6 @@ int stock_make(const struct stock *stock, const char *state_dir, const char *scr
     if (tool_require("mkfs.erofs", "erofs-utils", err) < 0 || stock->fill(root, scratch, err) < 0 ||
         write_identity(root, err) < 0 || pack(stock, root, file, err) < 0)
         return -1;
-    image = catalog_add(state_dir, NULL, &info, file, err);
+    image = catalog_add(state_dir, NULL, &info, file, UINT64_MAX, err);
     return image ? 0 : -1;
 }

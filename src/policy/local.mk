@@ -1,6 +1,7 @@
 noinst_LIBRARIES += libpolicy.a
 libpolicy_a_SOURCES = \
 	src/policy/address.c src/policy/address.h \
+	src/policy/ceiling.c src/policy/ceiling.h \
 	src/policy/explain.c src/policy/explain.h \
 	src/policy/locator.c src/policy/locator.h \
 	src/policy/name.c src/policy/name.h \

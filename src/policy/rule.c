@@ -250,6 +250,16 @@ bool rule_covers_method(const struct rule *rule, const char *method)
     return !rule->methods || list_has(rule->methods, method, strlen(method), rule->deny);
 }
 
+bool rule_covers_methods_of(const struct rule *rule, const struct rule *other)
+{
+    auto_free char *methods = mem_strdup(other->methods);
+
+    for (char *rest = methods; rest;)
+        if (!rule_covers_method(rule, strsep(&rest, ",")))
+            return false;
+    return methods || !rule->methods;
+}
+
 bool rule_covers_protocol(const struct rule *rule, bool udp)
 {
     return rule->kind == RULE_UDP ? udp : !udp || rule->deny;

@@ -56,6 +56,7 @@ size_t rule_own_ports(const struct rule *rule, uint16_t ports[2]);
 bool rule_closes(const struct rule *rule, const char *pattern, uint16_t port);
 
 bool rule_covers_method(const struct rule *rule, const char *method);
+bool rule_covers_methods_of(const struct rule *rule, const struct rule *other);
 
 /* For the last three kinds. */
 bool rule_covers_protocol(const struct rule *rule, bool udp);

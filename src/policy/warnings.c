@@ -39,16 +39,6 @@ const char *warning_quote(const struct rule *rule, char text[WARNING_RULE_SIZE])
     return text;
 }
 
-static bool denies_every_method(const struct rule *deny, const struct rule *allow)
-{
-    auto_free char *methods = mem_strdup(allow->methods);
-
-    for (char *rest = methods; rest;)
-        if (!rule_covers_method(deny, strsep(&rest, ",")))
-            return false;
-    return methods || !deny->methods;
-}
-
 static bool denies_every_request(const struct rule *deny, const struct rule *allow, uint16_t port)
 {
     if (allow->kind != RULE_WEB || deny->kind != RULE_WEB ||
@@ -56,7 +46,7 @@ static bool denies_every_request(const struct rule *deny, const struct rule *all
         return false;
     if (!rule_is_selective(deny))
         return deny->scheme == allow->scheme;
-    return denies_every_method(deny, allow) &&
+    return rule_covers_methods_of(deny, allow) &&
            (!deny->prefix || (allow->prefix && path_is_under(allow->prefix, deny->prefix)));
 }
 

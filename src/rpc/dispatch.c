@@ -1,6 +1,7 @@
 /* What a peer receives: from bytes to frames, from frames to validated structs, and on. */
 #include "rpc/peer_internal.h"
 
+#include "base/clock.h"
 #include "base/mem.h"
 #include "rpc/decode.h"
 
@@ -72,7 +73,10 @@ static int serve(struct rpc_peer *peer, const struct frame *frame, struct error 
     *call = (struct rpc_call){.peer = peer, .method = route->method, .id = frame->id};
     map_put(&peer->calls, map_value(call->id), call);
     list_append(&peer->call_list, &call->node);
-    route->serve(call, params);
+    if (peer->admit && peer->admit(call, params, err) < 0)
+        rpc_fail(call, err);
+    else
+        route->serve(call, params);
     return 0;
 }
 
@@ -228,11 +232,13 @@ static void explain(struct rpc_peer *peer, const struct error *err)
 int rpc_peer_dispatch(struct rpc_peer *peer, struct error *err)
 {
     auto_with(msgpack_zone_destroy) msgpack_zone zone;
+    uint64_t until_us = peer->slice_us ? clock_steady_us() + peer->slice_us : 0;
     ssize_t size;
 
     if (!msgpack_zone_init(&zone, ZONE_CHUNK_SIZE))
         abort();
-    if (rpc_peer_is_backed_up(peer))
+    peer->behind = rpc_peer_is_backed_up(peer);
+    if (peer->behind)
         return 0;
     while ((size = frame_scan(&peer->scanner, peer->in.data, peer->in.size, err)) > 0) {
         msgpack_object object = rpc_unpack(peer->in.data, (size_t)size, &zone);
@@ -241,7 +247,9 @@ int rpc_peer_dispatch(struct rpc_peer *peer, struct error *err)
             break;
         buf_consume(&peer->in, (size_t)size);
         msgpack_zone_clear(&zone);
-        if (rpc_peer_is_backed_up(peer))
+        peer->behind = rpc_peer_is_backed_up(peer) ||
+                       (until_us && peer->in.size > 0 && clock_steady_us() > until_us);
+        if (peer->behind)
             return 0;
     }
     if (size == 0)

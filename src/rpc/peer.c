@@ -173,6 +173,14 @@ void rpc_send_error(struct rpc_peer *peer, const uint32_t *id, const struct erro
     peer->on_output(peer);
 }
 
+static void end_call(struct rpc_call *call)
+{
+    if (call->on_answered)
+        call->on_answered(call->toll);
+    detach_call(call);
+    free(call);
+}
+
 void rpc_reply(struct rpc_call *call, const void *result)
 {
     struct rpc_peer *peer = call->peer;
@@ -187,14 +195,12 @@ void rpc_reply(struct rpc_call *call, const void *result)
         else
             peer->on_output(peer);
     }
-    detach_call(call);
-    free(call);
+    end_call(call);
 }
 
 void rpc_fail(struct rpc_call *call, const struct error *err)
 {
     if (call->peer && !call->peer->closed)
         rpc_send_error(call->peer, &call->id, err);
-    detach_call(call);
-    free(call);
+    end_call(call);
 }

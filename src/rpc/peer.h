@@ -31,6 +31,10 @@ struct rpc_call {
     void (*on_cancel)(struct rpc_call *call);
     void *arg;
 
+    /* The peer's `admit` may set these. The function is given `toll` when the call is answered. */
+    void (*on_answered)(void *toll);
+    void *toll;
+
     struct list node;
 };
 
@@ -56,6 +60,16 @@ struct rpc_peer {
      * is a client, to which anything unexpected is fatal.
      */
     const struct rpc_service *service;
+
+    /* A server may set this, to see each call ahead of its handler, and refuse it. */
+    int (*admit)(struct rpc_call *call, const void *params, struct error *err);
+
+    /*
+     * And this, to have a dispatch return once it has taken so long. It then sets `behind`, and its
+     * transport should dispatch again before it reads any more.
+     */
+    uint32_t slice_us;
+    bool behind;
 
     /*
      * A transport may set these, to keep bulk from piling up ahead of other frames. Streams then

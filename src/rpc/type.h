@@ -45,10 +45,14 @@ struct rpc_type {
     size_t field_count;
 };
 
+/* Which of the daemon's clients may call a method. */
+enum rpc_access { RPC_ACCESS_OPERATOR, RPC_ACCESS_TENANT, RPC_ACCESS_SANDBOX, RPC_ACCESS_ANYONE };
+
 struct rpc_method {
     const char *name;
     const struct rpc_type *params;
     const struct rpc_type *result; /* NULL for a notification */
+    enum rpc_access access;
 };
 
 /* The layout of every list, whether of strings or of structs. */

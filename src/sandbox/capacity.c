@@ -107,7 +107,7 @@ static void stop_waiting(struct claim *claim)
     ev_timer_stop(claim->capacity->host->loop, &claim->patience);
 }
 
-/* Oldest first, but one that is still too large does not hold up those behind it. */
+/* In order, but one that is still too large does not hold up those behind it. */
 static void serve_waiting(struct capacity *capacity)
 {
     struct error err;
@@ -132,12 +132,24 @@ static void on_patience_lost(struct ev_loop *loop, ev_timer *watcher, int events
 
 static void sample_now(struct capacity *capacity);
 
+#define QUOTA_AMOUNTS(size)                                                                        \
+    (uint64_t[QUOTAS])                                                                             \
+    {                                                                                              \
+        [QUOTA_RUNNING] = 1, [QUOTA_CPUS] = (size).cpus, [QUOTA_MEMORY] = (size).memory_mib * MiB  \
+    }
+
 void capacity_request(struct capacity *capacity, struct claim *claim, struct vmm_size size,
                       uint32_t wait_ms, struct op *op)
 {
+    struct tenants *tenants = &capacity->host->tenants;
     bool short_of_disk = capacity->disk_free_mib < FIRST_DISK_MIB;
     struct error err;
 
+    if (tenants_check(tenants, claim->tenant, QUOTA_AMOUNTS(size), &err) < 0) {
+        op_done(op, &err);
+        return;
+    }
+    holding_set(&claim->holding, tenants, claim->tenant, QUOTA_AMOUNTS(size));
     measure(capacity, claim, size);
     if (admit(claim, &err) == 0) {
         op_done(op, NULL);
@@ -145,7 +157,7 @@ void capacity_request(struct capacity *capacity, struct claim *claim, struct vmm
         op_done(op, &err);
     } else {
         claim->waiter = op;
-        list_append(&capacity->waiting, &claim->node);
+        list_insert_by(&capacity->waiting, claim, struct claim, node, due_us);
         ev_timer_init(&claim->patience, on_patience_lost, wait_ms / 1e3, 0);
         claim->due_round = short_of_disk ? capacity->round + 1 : 0;
         if (short_of_disk)
@@ -173,12 +185,14 @@ int capacity_borrow(struct capacity *capacity, struct claim *claim, struct vmm_s
 
 void capacity_impose(struct capacity *capacity, struct claim *claim, struct vmm_size size)
 {
+    holding_set(&claim->holding, &capacity->host->tenants, claim->tenant, QUOTA_AMOUNTS(size));
     measure(capacity, claim, size);
     set_held(claim, true);
 }
 
 void capacity_release(struct claim *claim)
 {
+    holding_clear(&claim->holding);
     if (list_linked(&claim->node))
         stop_waiting(claim);
     if (!claim->held)

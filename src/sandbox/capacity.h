@@ -12,6 +12,7 @@
 #pragma once
 
 #include "sandbox/template.h"
+#include "tenant/tenant.h"
 
 enum resource { RESOURCE_MACHINES, RESOURCE_CPUS, RESOURCE_MEMORY, RESOURCE_DISK, RESOURCES };
 
@@ -28,6 +29,11 @@ struct room {
 
 /* A zeroed one holds nothing. */
 struct claim {
+    /* The owner's. A pool's has no tenant. Those that wait are served in order of the second. */
+    const char *tenant;
+    uint64_t due_us;
+
+    struct holding holding; /* from when it is requested */
     uint64_t amounts[RESOURCES];
     bool held, pooled;
 
@@ -66,7 +72,10 @@ void capacity_fini(struct capacity *capacity);
 /* Fails with `too_large` if such a machine would not fit even if it were the only one. */
 int capacity_check_size(struct capacity *capacity, struct vmm_size size, struct error *err);
 
-/* Ends the op's step when the claim is held, or when it has not fitted for `wait_ms`. */
+/*
+ * Ends the op's step when the claim is held, or when it has not fitted for `wait_ms`; but at once
+ * if it is over the tenant's quota.
+ */
 void capacity_request(struct capacity *capacity, struct claim *claim, struct vmm_size size,
                       uint32_t wait_ms, struct op *op);
 

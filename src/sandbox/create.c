@@ -55,7 +55,7 @@ static struct machine *take_spare(struct sandbox *sandbox)
     if (!sandbox->origin && sandbox->image->start != sandbox->image->info->config->start)
         return NULL;
     if (!sandbox->origin)
-        return pools_take(pools, sandbox->image, sandbox_size(sandbox));
+        return pools_take(pools, sandbox->info->tenant, sandbox->image, sandbox_size(sandbox));
     if (is_cold(sandbox) == sandbox->origin->info->disk_only)
         return pools_take_from(pools, sandbox->origin);
     return NULL;
@@ -113,6 +113,7 @@ static void restore(struct op *op)
         sandbox->template_use.booted || is_cold(sandbox) ? HUTCH_SOURCE_BOOT : HUTCH_SOURCE_RESTORE;
     sandbox->machine =
         machine_new(sandbox->host, sandbox_size(sandbox), ending_on_machine_failure, sandbox);
+    sandbox->machine->due_us = sandbox->claim.due_us;
     if (sandbox->origin)
         machine_start_snapshot(sandbox->machine, sandbox->origin, is_cold(sandbox), op);
     else
@@ -275,6 +276,7 @@ static void on_created(struct op *op, const struct error *cause)
     template_release(&sandbox->template_use, cancelled ? NULL : cause);
     snapshot_release(take_ptr(sandbox->origin));
     sandbox->host->sandboxes.creating_weight -= request_weight(sandbox->params);
+    sandbox->holding.tenant->creating_weight -= request_weight(sandbox->params);
     rpc_value_free(take_ptr(sandbox->params));
     image_free(take_ptr(sandbox->image));
     if (!cause) {
@@ -302,7 +304,8 @@ static struct sandbox *repeat(struct sandbox *sandbox,
 }
 
 struct sandbox *sandbox_create(struct host *host, struct actor actor,
-                               const struct hutch_sandbox_create_params *params, struct error *err)
+                               const struct hutch_sandbox_create_params *params, uint64_t due_us,
+                               struct error *err)
 {
     const char *key = params->idempotency_key;
     struct sandbox *sandbox = key ? registry_find_key(&host->sandboxes, actor.tenant, key) : NULL;
@@ -312,7 +315,8 @@ struct sandbox *sandbox_create(struct host *host, struct actor actor,
     if (sandbox)
         return repeat(sandbox, params, err);
     row = request_row(host, actor, params, err);
-    policy = row ? network_parse_policy(host, params->allow, params->deny, err) : NULL;
+    policy =
+        row ? network_parse_policy(host, actor.tenant, params->allow, params->deny, err) : NULL;
     if (!policy)
         return NULL;
 
@@ -321,6 +325,8 @@ struct sandbox *sandbox_create(struct host *host, struct actor actor,
     if (sandbox->info->origin)
         sandbox->origin = snapshot_hold(snapshots_get(&host->snapshots, sandbox->info->origin));
     host->sandboxes.creating_weight += request_weight(params);
+    sandbox->holding.tenant->creating_weight += request_weight(params);
+    sandbox->claim.due_us = due_us;
     sandbox->began_us = clock_steady_us();
     op_start(&sandbox->op, create_plan(), on_created);
     return sandbox;

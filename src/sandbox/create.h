@@ -8,7 +8,8 @@
  * `creating`, the caller joins `started`.
  */
 struct sandbox *sandbox_create(struct host *host, struct actor actor,
-                               const struct hutch_sandbox_create_params *params, struct error *err);
+                               const struct hutch_sandbox_create_params *params, uint64_t due_us,
+                               struct error *err);
 
 struct plan create_plan(void);
 

@@ -66,10 +66,13 @@ static void on_gone(struct sandbox_waiter *waiter, struct sandbox *sandbox, cons
 static void bear(struct fork *fork, struct fork_child *child,
                  const struct hutch_sandbox_create_params *params)
 {
+    uint64_t due_us = host_due_us(fork->host, (size_t)(child - fork->children));
     struct error err;
 
-    *child = (struct fork_child){
-        sandbox_create(fork->host, fork->actor, params, &err), fork, {on_started}, {on_gone}};
+    *child = (struct fork_child){sandbox_create(fork->host, fork->actor, params, due_us, &err),
+                                 fork,
+                                 {on_started},
+                                 {on_gone}};
     if (!child->sandbox) {
         give_up(fork, &err);
         return;

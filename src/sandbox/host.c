@@ -1,5 +1,6 @@
 #include "sandbox/host.h"
 
+#include "base/clock.h"
 #include "base/fs.h"
 #include "base/mem.h"
 #include "base/spawn.h"
@@ -11,6 +12,9 @@
 #include <sys/sysinfo.h>
 
 #define RESTORES_PER_CPU 2
+#define CLERKS 4
+/* Longer than anything in a queue takes, or a flood would catch up with those who come later. */
+#define PLACE_MS 1000
 
 /* What it takes to boot a machine. */
 static int open_vmm(struct host *host, struct error *err)
@@ -23,7 +27,8 @@ static int open_vmm(struct host *host, struct error *err)
         return -1;
     host->engine.workers = workers_new(host->loop, "worker", settings->workers, err);
     host->engine.undoers = workers_new(host->loop, "undoer", settings->workers, err);
-    if (!host->engine.workers || !host->engine.undoers)
+    host->clerks = workers_new(host->loop, "clerk", CLERKS, err);
+    if (!host->engine.workers || !host->engine.undoers || !host->clerks)
         return -1;
     return vmm_host_init(&host->vmm, host->loop, &settings->vmm, settings->state_dir,
                          host->boot.kernel, host->boot.initramfs, err);
@@ -86,6 +91,7 @@ static int open_parts(struct host *host, struct error *err)
         pools_load(&host->pools, err) < 0)
         return -1;
     recover_resume(host);
+    network_review_ceilings(host);
     return 0;
 }
 
@@ -99,6 +105,7 @@ static struct host *host_new(struct ev_loop *loop, const struct settings *settin
     host->restores_allowed = RESTORES_PER_CPU * (unsigned)get_nprocs();
     list_init(&host->restores_waiting);
     vault_init(&host->vault);
+    tenants_init(&host->tenants, &settings->tenancy);
     capacity_init(&host->capacity, host);
     templates_init(&host->templates, host);
     snapshots_init(&host->snapshots, host);
@@ -140,6 +147,11 @@ struct host *host_probe(struct ev_loop *loop, const struct settings *settings, s
     return NULL;
 }
 
+uint64_t host_due_us(const struct host *host, size_t ahead)
+{
+    return clock_steady_us() + (uint64_t)(engine_seconds(&host->engine, ahead * PLACE_MS) * 1e6);
+}
+
 static void stop_sandboxes(struct host *host)
 {
     list_each (sandbox, &host->sandboxes.all, struct sandbox, node)
@@ -171,6 +183,7 @@ void host_settle(struct host *host)
 void host_free(struct host *host)
 {
     capacity_fini(&host->capacity);
+    workers_free(host->clerks);
     workers_free(host->engine.workers);
     workers_free(host->engine.undoers);
     egress_host_fini(&host->egress);
@@ -181,6 +194,7 @@ void host_free(struct host *host)
     registry_fini(&host->sandboxes);
     templates_fini(&host->templates);
     snapshots_fini(&host->snapshots);
+    tenants_fini(&host->tenants);
     store_close(host->store);
     vault_fini(&host->vault);
     events_fini(&host->events);

@@ -24,6 +24,7 @@ struct host {
     struct store *store;
     struct events events;
     struct workers *meter_reader;
+    struct workers *clerks; /* for callers' questions, which then hold up no sandbox */
     struct vault vault;
     struct boot_files boot;
     struct vmm_host vmm;
@@ -31,6 +32,7 @@ struct host {
     struct egress_host egress;
     uid_t resolver_uid;
 
+    struct tenants tenants;
     struct capacity capacity;
     struct templates templates;
     struct snapshots snapshots;
@@ -56,6 +58,9 @@ struct host *host_open(struct ev_loop *loop, const struct settings *settings, st
  * host_free(). It fails with `already_exists` if an earlier daemon has left machines.
  */
 struct host *host_probe(struct ev_loop *loop, const struct settings *settings, struct error *err);
+
+/* A place in a queue: that of one who comes now, with so many of its own ahead of it. */
+uint64_t host_due_us(const struct host *host, size_t ahead);
 
 /*
  * Begins to let go of everything. Sandboxes that are not ephemeral are left for the next daemon if

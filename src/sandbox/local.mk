@@ -35,5 +35,5 @@ libsandbox_a_SOURCES = \
 	src/sandbox/usage.c src/sandbox/usage.h \
 	src/sandbox/use.c src/sandbox/use.h
 
-sandbox_libs = libsandbox.a $(egress_libs) $(vmm_libs) $(net_libs) $(secret_libs) $(store_libs) \
+sandbox_libs = libsandbox.a $(tenant_libs) $(egress_libs) $(vmm_libs) $(net_libs) $(secret_libs) $(store_libs) \
 	$(image_libs) $(tree_libs) $(rpc_libs) $(EV_LIBS)

@@ -279,6 +279,7 @@ struct machine *machine_new(struct host *host, struct vmm_size size,
     machine->vmm.size = size;
     machine->on_failure = on_failure;
     machine->owner = owner;
+    machine->due_us = host_due_us(host, 0);
     return machine;
 }
 

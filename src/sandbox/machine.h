@@ -24,6 +24,7 @@ struct machine {
      */
     void (*on_failure)(void *owner, const struct error *err);
     void *owner;
+    uint64_t due_us; /* its place among the restores: now, unless the owner changes it */
 
     struct vmm vmm;
     struct link link;

@@ -33,7 +33,7 @@ static void take_turn(struct op *op)
     struct machine *machine = machine_of(op);
 
     if (machine->host->restores_allowed == 0) {
-        list_append(&machine->host->restores_waiting, &machine->turn);
+        list_insert_by(&machine->host->restores_waiting, machine, struct machine, turn, due_us);
         return;
     }
     machine->host->restores_allowed--;

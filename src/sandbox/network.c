@@ -2,11 +2,12 @@
 
 #include "base/log.h"
 #include "base/mem.h"
+#include "policy/ceiling.h"
 #include "policy/explain.h"
 #include "sandbox/row.h"
 
-struct policy *network_parse_policy(const struct host *host, struct hutch_strings allow,
-                                    struct hutch_strings deny, struct error *err)
+static struct policy *parse(const struct host *host, struct hutch_strings allow,
+                            struct hutch_strings deny, struct error *err)
 {
     struct policy *policy = policy_parse(allow, deny, err);
 
@@ -15,10 +16,29 @@ struct policy *network_parse_policy(const struct host *host, struct hutch_string
     return policy;
 }
 
+struct policy *network_parse_policy(const struct host *host, const char *tenant,
+                                    struct hutch_strings allow, struct hutch_strings deny,
+                                    struct error *err)
+{
+    const struct policy *ceiling = tenancy_ceiling(host->settings->tenancy, tenant);
+    struct policy *policy = parse(host, allow, deny, err);
+
+    for (size_t i = deny.count; policy && i < policy->count; i++) {
+        if (ceiling_holds(ceiling, &policy->rules[i]))
+            continue;
+        (void)error_set(err, HUTCH_ERR_PERMISSION_DENIED,
+                        "allow rule '%.200s' is more than the operator lets tenant '%s' grant; see "
+                        "'hutch tenant'",
+                        policy->rules[i].text, tenant);
+        policy_free(take_ptr(policy));
+    }
+    return policy;
+}
+
 struct policy *network_load_policy(const struct host *host, const struct stored_sandbox_row *row)
 {
     struct error err;
-    struct policy *policy = network_parse_policy(host, row->allow, row->deny, &err);
+    struct policy *policy = parse(host, row->allow, row->deny, &err);
 
     if (policy)
         return policy;
@@ -124,4 +144,32 @@ int network_set_policy(struct sandbox *sandbox, struct policy *policy, const cha
     policy_free(old);
     sandbox_save(sandbox);
     return result;
+}
+
+static void review_ceiling(struct sandbox *sandbox)
+{
+    const struct host *host = sandbox->host;
+    const struct policy *ceiling = tenancy_ceiling(host->settings->tenancy, sandbox->info->tenant);
+    const struct policy *policy = sandbox->policy;
+    const char *kept[POLICY_RULES_MAX];
+    struct hutch_strings allow = {kept};
+    struct error err;
+
+    for (size_t i = policy->deny.count; i < policy->count; i++) {
+        if (ceiling_holds(ceiling, &policy->rules[i]))
+            kept[allow.count++] = policy->rules[i].text;
+        else
+            log_warn("rule over the ceiling removed", "sandbox", sandbox->info->id, "rule",
+                     policy->rules[i].text);
+    }
+    /* Fewer of the same rules always parse. A failure to enforce them has cut it off, and said so.
+     */
+    if (allow.count < policy->allow.count)
+        network_set_policy(sandbox, parse(host, allow, policy->deny, &err), CALLER_DAEMON, &err);
+}
+
+void network_review_ceilings(struct host *host)
+{
+    list_each (sandbox, &host->sandboxes.all, struct sandbox, node)
+        review_ceiling(sandbox);
 }

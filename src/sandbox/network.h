@@ -6,9 +6,10 @@
 struct host;
 struct sandbox;
 
-/* As policy_parse(), with the warnings that depend on this host's settings. */
-struct policy *network_parse_policy(const struct host *host, struct hutch_strings allow,
-                                    struct hutch_strings deny, struct error *err);
+/* As policy_parse(), under the tenant's ceiling, and with the warnings that depend on this host. */
+struct policy *network_parse_policy(const struct host *host, const char *tenant,
+                                    struct hutch_strings allow, struct hutch_strings deny,
+                                    struct error *err);
 
 /* The rules that a row has. If they can no longer be read, it gets none. */
 struct policy *network_load_policy(const struct host *host, const struct stored_sandbox_row *row);
@@ -31,3 +32,7 @@ void network_announce(const struct sandbox *sandbox, const char *caller);
 /* Takes the rules, even if it fails to put them in force, and stores them. */
 int network_set_policy(struct sandbox *sandbox, struct policy *policy, const char *caller,
                        struct error *err);
+
+/* After a change to the tenancy: takes from every sandbox the rules that are now over its ceiling.
+ */
+void network_review_ceilings(struct host *host);

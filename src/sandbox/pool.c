@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/mem.h"
+#include "base/paths.h"
 #include "base/text.h"
 #include "rpc/value.h"
 #include "sandbox/host.h"
@@ -17,7 +18,7 @@ struct spare {
     struct host *host;
     struct pool *pool; /* NULL once it is leaving */
     struct list node;
-    char *image_name;
+    char *tenant, *image_name;
     struct snapshot *snapshot; /* a hold, in place of an image */
     struct vmm_size size;
 
@@ -63,7 +64,8 @@ static int find_image(struct op *op, struct error *err)
 
     if (spare->snapshot)
         return snapshot_check(spare->snapshot, true, err);
-    spare->image = image_load(spare->host->settings->state_dir, spare->image_name, err);
+    spare->image =
+        image_find(spare->host->settings->state_dir, spare->tenant, spare->image_name, err);
     return spare->image ? 0 : -1;
 }
 
@@ -138,6 +140,7 @@ static void spare_free(struct spare *spare)
     machine_free(spare->machine, &spare->op.err);
     image_free(spare->image);
     snapshot_release(spare->snapshot);
+    free(spare->tenant);
     free(spare->image_name);
     free(spare);
 }
@@ -169,6 +172,7 @@ static void on_filled(struct op *op, const struct error *err)
     /* One that has left its pool was cancelled for that reason. */
     if (pool && !err) {
         pool->info.ready++;
+        pool->stock = spare->image && spare->image->info->stock;
         set_problem(pool, NULL);
         return;
     }
@@ -201,6 +205,7 @@ static int grow(struct pool *pool, struct error *err)
     spare = take_ptr(draft);
     spare->host = host;
     spare->pool = pool;
+    spare->tenant = mem_strdup(pool->info.tenant);
     spare->image_name = mem_strdup(pool->info.image);
     spare->snapshot = pool->snapshot ? snapshot_hold(pool->snapshot) : NULL;
     spare->size = size_of(pool);
@@ -278,19 +283,42 @@ void pools_renew(struct pools *pools)
     pools_review(pools);
 }
 
-static struct pool *find(struct pools *pools, const struct snapshot *snapshot, const char *image,
-                         struct vmm_size size)
+static bool is_of(const struct pool *pool, const char *image, struct vmm_size size)
+{
+    return !pool->snapshot && pool->info.cpus == size.cpus &&
+           pool->info.memory_mib == size.memory_mib && pool->info.disk_mib == size.disk_mib &&
+           reference_equal(pool->info.image, image);
+}
+
+static struct pool *find_for_snapshot(struct pools *pools, const struct snapshot *snapshot)
 {
     list_each (pool, &pools->all, struct pool, node) {
-        if (pool->snapshot != snapshot)
-            continue;
-        if (snapshot)
-            return pool;
-        if (reference_equal(pool->info.image, image) && pool->info.cpus == size.cpus &&
-            pool->info.memory_mib == size.memory_mib && pool->info.disk_mib == size.disk_mib)
+        if (pool->snapshot == snapshot)
             return pool;
     }
     return NULL;
+}
+
+/* The tenant's own, or else if `stock` is set another's that has the stock image of that name. */
+static struct pool *find_for_image(struct pools *pools, const char *tenant, const char *image,
+                                   struct vmm_size size, bool stock)
+{
+    struct pool *shared = NULL;
+
+    list_each (pool, &pools->all, struct pool, node) {
+        if (!is_of(pool, image, size))
+            continue;
+        if (text_equal(pool->info.tenant, tenant))
+            return pool;
+        if (stock && pool->stock && !shared)
+            shared = pool;
+    }
+    return shared;
+}
+
+bool pool_serves(const struct pool *pool, const char *tenant)
+{
+    return pool->stock || text_equal(pool->info.tenant, tenant);
 }
 
 static struct machine *take_from(struct pool *pool, const struct image *image)
@@ -322,14 +350,15 @@ static struct machine *take(struct pools *pools, struct pool *pool, const struct
     return machine;
 }
 
-struct machine *pools_take(struct pools *pools, const struct image *image, struct vmm_size size)
+struct machine *pools_take(struct pools *pools, const char *tenant, const struct image *image,
+                           struct vmm_size size)
 {
-    return take(pools, find(pools, NULL, image->name, size), image);
+    return take(pools, find_for_image(pools, tenant, image->name, size, image->info->stock), image);
 }
 
 struct machine *pools_take_from(struct pools *pools, const struct snapshot *snapshot)
 {
-    return take(pools, find(pools, snapshot, NULL, (struct vmm_size){0}), NULL);
+    return take(pools, find_for_snapshot(pools, snapshot), NULL);
 }
 
 static void resize(struct pool *pool, uint32_t size)
@@ -345,12 +374,13 @@ static void resize(struct pool *pool, uint32_t size)
     list_remove(&pool->node);
     snapshot_release(pool->snapshot);
     free((char *)pool->info.image);
+    free((char *)pool->info.tenant);
     free(pool);
 }
 
 void pools_forget(struct pools *pools, const struct snapshot *snapshot)
 {
-    struct pool *pool = find(pools, snapshot, NULL, (struct vmm_size){0});
+    struct pool *pool = find_for_snapshot(pools, snapshot);
 
     if (!pool)
         return;
@@ -368,11 +398,14 @@ static int apply(struct pools *pools, struct snapshot *snapshot,
     struct vmm_size size =
         of ? (struct vmm_size){of->cpus, of->memory_mib, of->disk_mib}
            : settings_size(settings, params->cpus, params->memory_mib, params->disk_mib);
-    struct pool *pool = find(pools, snapshot, image, size);
+    const char *tenant = params->tenant ?: DEFAULT_TENANT;
+    struct pool *pool = snapshot ? find_for_snapshot(pools, snapshot)
+                                 : find_for_image(pools, tenant, image, size, false);
     size_t count = 0;
 
-    *info = (struct hutch_pool){image, size.cpus, size.memory_mib, size.disk_mib,
-                                .snapshot = of ? of->id : NULL};
+    *info = (struct hutch_pool){
+        image,           size.cpus, size.memory_mib, size.disk_mib, .snapshot = of ? of->id : NULL,
+        .tenant = tenant};
     list_each (other, &pools->all, struct pool, node)
         count++;
     if (!pool && params->size > 0 && count >= POOLS_MAX)
@@ -383,6 +416,7 @@ static int apply(struct pools *pools, struct snapshot *snapshot,
         pool->snapshot = snapshot ? snapshot_hold(snapshot) : NULL;
         pool->info = *info;
         pool->info.image = mem_strdup(image);
+        pool->info.tenant = mem_strdup(tenant);
         list_init(&pool->spares);
         list_append(&pools->all, &pool->node);
     }
@@ -392,9 +426,11 @@ static int apply(struct pools *pools, struct snapshot *snapshot,
     return 0;
 }
 
-int pools_set(struct pools *pools, struct actor actor, const struct hutch_pool_set_params *params,
+int pools_set(struct pools *pools, const char *caller, const struct hutch_pool_set_params *params,
               struct hutch_pool *info, struct error *err)
 {
+    struct actor actor = {params->tenant ?: DEFAULT_TENANT, caller};
+    bool others = !text_equal(actor.tenant, DEFAULT_TENANT);
     struct snapshot *snapshot = NULL;
     auto_free char *key = NULL;
 
@@ -409,15 +445,16 @@ int pools_set(struct pools *pools, struct actor actor, const struct hutch_pool_s
     if (apply(pools, snapshot, params, info, err) < 0)
         return -1;
     key = snapshot ? mem_strdup(info->snapshot)
-                   : mem_printf("%s %u %u %u", info->image, info->cpus, info->memory_mib,
-                                info->disk_mib);
+                   : mem_printf("%s %u %u %u%s%s", info->image, info->cpus, info->memory_mib,
+                                info->disk_mib, others ? " " : "", others ? actor.tenant : "");
     /* A size of 0 is stored too if it may be overriding the settings. */
     if (snapshot && params->size == 0)
         store_delete(pools->host->store, STORE_POOLS, key);
     else
         store_put(pools->host->store, STORE_POOLS, key, actor,
                   &(struct hutch_pool_set_params){info->image, info->cpus, info->memory_mib,
-                                                  info->disk_mib, params->size, info->snapshot});
+                                                  info->disk_mib, params->size, info->snapshot,
+                                                  info->tenant});
     return 0;
 }
 

@@ -16,6 +16,7 @@ struct pool {
 
     struct pools *pools;
     struct snapshot *snapshot; /* a hold, if it is not a pool of an image */
+    bool stock;                /* its image was, when it last filled */
     struct list node;
     struct list spares; /* filling or ready, oldest first */
     uint32_t count;
@@ -46,12 +47,16 @@ void pools_review(struct pools *pools);
 void pools_renew(struct pools *pools);
 
 /* Sets a pool's size, and stores that. `info` lasts as long as `params`, until the loop runs. */
-int pools_set(struct pools *pools, struct actor actor, const struct hutch_pool_set_params *params,
+int pools_set(struct pools *pools, const char *caller, const struct hutch_pool_set_params *params,
               struct hutch_pool *info, struct error *err);
 
 /* Removes the pool of a snapshot that is being deleted, if it has one. */
 void pools_forget(struct pools *pools, const struct snapshot *snapshot);
 
+/* A pool of a stock image serves every tenant, and any other only its own. */
+bool pool_serves(const struct pool *pool, const char *tenant);
+
 /* Each hands over a paused machine, whose owner the caller must set at once, or returns NULL. */
-struct machine *pools_take(struct pools *pools, const struct image *image, struct vmm_size size);
+struct machine *pools_take(struct pools *pools, const char *tenant, const struct image *image,
+                           struct vmm_size size);
 struct machine *pools_take_from(struct pools *pools, const struct snapshot *snapshot);

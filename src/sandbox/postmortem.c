@@ -5,11 +5,27 @@
 #include "rpc/value.h"
 #include "sandbox/host.h"
 
-static void drop_oldest(struct postmortems *postmortems)
+static void drop(struct postmortems *postmortems, size_t at)
 {
-    store_delete(postmortems->host->store, STORE_POSTMORTEMS, postmortems->rows[0]->logs->sandbox);
-    rpc_value_free(postmortems->rows[0]);
-    memmove(postmortems->rows, postmortems->rows + 1, --postmortems->count * sizeof(void *));
+    struct stored_postmortem_row **row = &postmortems->rows[at];
+
+    store_delete(postmortems->host->store, STORE_POSTMORTEMS, (*row)->logs->sandbox);
+    rpc_value_free(*row);
+    memmove(row, row + 1, (--postmortems->count - at) * sizeof(void *));
+}
+
+/* The oldest; but a tenant that has half of them makes room among its own. */
+static size_t first_to_go(const struct postmortems *postmortems, const char *tenant)
+{
+    size_t own = 0, oldest = 0;
+
+    for (size_t i = postmortems->count; i-- > 0;) {
+        if (text_equal(postmortems->rows[i]->tenant, tenant)) {
+            own++;
+            oldest = i;
+        }
+    }
+    return own >= POSTMORTEMS_MAX / 2 ? oldest : 0;
 }
 
 static void on_expiry(struct ev_loop *loop, ev_timer *watcher, int events)
@@ -27,7 +43,7 @@ static void on_expiry(struct ev_loop *loop, ev_timer *watcher, int events)
             ev_timer_start(loop, watcher);
             return;
         }
-        drop_oldest(postmortems);
+        drop(postmortems, 0);
     }
 }
 
@@ -36,7 +52,7 @@ static void keep(void *arg, void *row)
     struct postmortems *postmortems = arg;
 
     if (postmortems->count == POSTMORTEMS_MAX)
-        drop_oldest(postmortems);
+        drop(postmortems, first_to_go(postmortems, ((struct stored_postmortem_row *)row)->tenant));
     postmortems->rows[postmortems->count++] = row;
     ev_feed_event(postmortems->host->loop, &postmortems->expiry, EV_TIMER);
 }

@@ -3,6 +3,7 @@
 #include "base/fs.h"
 #include "base/log.h"
 #include "base/mem.h"
+#include "base/paths.h"
 #include "base/text.h"
 #include "rpc/encode.h"
 #include "rpc/value.h"
@@ -145,8 +146,9 @@ static int probe(struct host *host, const char *path, const char *setting, bool 
     const struct settings *settings = host->settings;
     struct stored_probe_verdict verdict = {.setting = setting};
     struct error cause;
-    struct image *image = image_find(settings->state_dir, NULL, "busybox", &cause)
-                              ?: image_load(settings->state_dir, settings->image, err);
+    struct image *image =
+        image_find(settings->state_dir, NULL, "busybox", &cause)
+            ?: image_find(settings->state_dir, DEFAULT_TENANT, settings->image, err);
 
     if (!image)
         return error_wrap(err, "cannot probe KVM");

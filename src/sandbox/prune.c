@@ -153,7 +153,8 @@ void space_prune(struct host *host, struct space_viewer viewer, bool dry_run, sp
 {
     struct prune *prune = mem_new(struct prune);
 
-    *prune = (struct prune){{work, on_worked}, host, viewer.is_operator, dry_run, done, arg};
+    *prune = (struct prune){
+        {work, on_worked, viewer.due_us}, host, viewer.is_operator, dry_run, done, arg};
     list_init(&prune->victims);
     list_each (snapshot, &host->snapshots.all, struct snapshot, node) {
         struct victim *victim;
@@ -168,5 +169,5 @@ void space_prune(struct host *host, struct space_viewer viewer, bool dry_run, sp
     }
     if (viewer.is_operator)
         template_offer_begin(&prune->templates, &host->templates, !dry_run);
-    workers_submit(host->engine.workers, &prune->job);
+    workers_submit(host->clerks, &prune->job);
 }

@@ -91,6 +91,11 @@ struct sandbox *registry_find_key(const struct registry *registry, const char *t
     return look_up(&registry->by_key, tenant, key);
 }
 
+int registry_miss(const char *id_or_name, struct error *err)
+{
+    return error_set(err, HUTCH_ERR_SANDBOX_NOT_FOUND, "there is no sandbox '%s'", id_or_name);
+}
+
 struct sandbox *registry_after(const struct registry *registry, uint64_t order)
 {
     struct sandbox *before = map_get(&registry->by_order, map_value(order));

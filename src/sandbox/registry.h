@@ -11,7 +11,7 @@ struct registry {
     struct list all; /* oldest first */
     struct map by_name, by_key, by_order;
     uint64_t last_order;
-    size_t creating_weight; /* see request_weight() */
+    size_t creating_weight; /* of all tenants; see request_weight() */
 };
 
 void registry_init(struct registry *registry);
@@ -32,6 +32,9 @@ struct sandbox *registry_find(const struct registry *registry, const char *tenan
                               const char *id_or_name);
 struct sandbox *registry_find_key(const struct registry *registry, const char *tenant,
                                   const char *key);
+
+/* Says that there is no such sandbox, and returns -1. */
+int registry_miss(const char *id_or_name, struct error *err);
 
 /* The oldest, of any tenant, whose `order` is beyond this. */
 struct sandbox *registry_after(const struct registry *registry, uint64_t order);

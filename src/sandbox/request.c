@@ -4,10 +4,11 @@
 #include "base/mem.h"
 #include "rpc/encode.h"
 #include "rpc/value.h"
-#include "sandbox/idle.h"
+#include "sandbox/sandbox.h"
 #include "secret/grant.h"
 
 /* A create can wait for an hour, and outlive its connection, so no limit of a connection's helps.
+ * This is a tenant's; all together may have twice as much.
  */
 #define CREATING_WEIGHT_MAX (64 * MiB)
 #define WEIGHT_BASE (16 * KiB)
@@ -83,6 +84,18 @@ static const struct snapshot *find_origin(const struct host *host,
     return origin;
 }
 
+static int check_room(const struct host *host, const struct hutch_sandbox *info,
+                      const struct hutch_sandbox_create_params *params, struct error *err)
+{
+    const struct tenant *tenant = tenants_find(&host->tenants, info->tenant);
+    size_t weight = request_weight(params);
+
+    if ((tenant && tenant->creating_weight + weight > CREATING_WEIGHT_MAX) ||
+        host->sandboxes.creating_weight + weight > 2 * CREATING_WEIGHT_MAX)
+        return error_set(err, HUTCH_ERR_BUSY, "too many creates are under way");
+    return tenants_check(&host->tenants, info->tenant, SANDBOX_AMOUNTS(info), err);
+}
+
 struct stored_defaults *request_defaults(const struct hutch_sandbox_create_params *params,
                                          const struct stored_defaults *beneath, struct error *err)
 {
@@ -149,10 +162,8 @@ struct stored_sandbox_row *request_row(const struct host *host, struct actor act
     if (idle_check(params->idle, err) < 0 ||
         (params->snapshot && !(origin = find_origin(host, params, &info, err))))
         return NULL;
-    if (host->sandboxes.creating_weight + request_weight(params) > CREATING_WEIGHT_MAX) {
-        (void)error_set(err, HUTCH_ERR_BUSY, "too many creates are under way");
+    if (check_room(host, &info, params, err) < 0)
         return NULL;
-    }
     /* Its processes may be holding the placeholders that they had. */
     row.grants = grants =
         grants_parse(params->secrets,

@@ -121,6 +121,7 @@ static void admit(struct op *op)
         op_done(op, NULL);
     } else {
         task->scratch.admitted = true;
+        sandbox->claim.due_us = host_due_us(sandbox->host, 0);
         capacity_request(&sandbox->host->capacity, &sandbox->claim, sandbox_size(sandbox),
                          task->wait_ms, op);
     }

@@ -86,6 +86,9 @@ struct sandbox *sandbox_new(struct host *host, struct stored_sandbox_row *row,
     sandbox->row = row;
     sandbox->policy = policy;
     sandbox->info = (struct hutch_sandbox *)row->sandbox;
+    sandbox->claim.tenant = sandbox->info->tenant;
+    holding_set(&sandbox->holding, &host->tenants, sandbox->info->tenant,
+                SANDBOX_AMOUNTS(sandbox->info));
     grants_apply(sandbox, row->grants ?: &(struct stored_grant_list){0});
     list_init(&sandbox->started);
     list_init(&sandbox->gone);
@@ -124,6 +127,8 @@ void sandbox_free(struct sandbox *sandbox, const struct error *why)
 {
     registry_remove(&sandbox->host->sandboxes, sandbox);
     list_remove(&sandbox->owner_node);
+    holding_clear(&sandbox->holding);
+    holding_clear(&sandbox->claim.holding);
     tasks_fini(sandbox, why);
     usage_stop(sandbox);
     drop_machine(sandbox, why);

@@ -42,6 +42,7 @@ struct sandbox {
     struct host *host;
     struct list node;
     struct op op;
+    struct holding holding;
     struct claim claim;
     struct ending *ending;
     struct meter *meter; /* once it has run */
@@ -85,6 +86,13 @@ int sandbox_update(struct sandbox *sandbox, const char *caller,
                    const struct hutch_sandbox_update_params *params, struct error *err);
 
 /* For this folder. */
+
+/* What it counts for against quotas in any state. Its claim counts its machine. */
+#define SANDBOX_AMOUNTS(info)                                                                      \
+    (uint64_t[QUOTAS])                                                                             \
+    {                                                                                              \
+        [QUOTA_SANDBOXES] = 1, [QUOTA_DISK] = (info)->disk_mib * MiB                               \
+    }
 
 /* Sets its timers anew, after a change to what they depend on. */
 void sandbox_review(struct sandbox *sandbox);

@@ -6,6 +6,7 @@
 #include "image/import.h"
 #include "secret/vault.h"
 #include "store/events.h"
+#include "tenant/tenancy.h"
 #include "vmm/vmm.h"
 
 #define SANDBOXES_MAX 4096
@@ -36,6 +37,7 @@ struct settings {
     struct audit_settings audit;
     struct vault_settings secrets;
     struct network_settings network;
+    struct tenancy *tenancy; /* for the loop alone, since a reload replaces it */
 };
 
 /* A size as a caller gives it, with the defaults in place of its zeros. */

@@ -38,6 +38,25 @@ static void note_misfit(struct snapshot *snapshot)
     snapshot->info->incompatible = snapshot->misfit;
 }
 
+/* To refuse a suspend or a salvage would lose something, and they go with their sandbox anyway. */
+static bool counts_for_quota(const struct hutch_snapshot *info)
+{
+    return info->kind != HUTCH_SNAPSHOT_KIND_SUSPEND && info->kind != HUTCH_SNAPSHOT_KIND_SALVAGE;
+}
+
+#define AMOUNTS(bytes)                                                                             \
+    (uint64_t[QUOTAS])                                                                             \
+    {                                                                                              \
+        [QUOTA_SNAPSHOTS] = 1, [QUOTA_SNAPSHOT_SPACE] = (bytes)                                    \
+    }
+
+static void count(struct snapshot *snapshot, uint64_t bytes)
+{
+    if (counts_for_quota(snapshot->info))
+        holding_set(&snapshot->holding, &snapshot->snapshots->host->tenants, snapshot->info->tenant,
+                    AMOUNTS(bytes));
+}
+
 /* Takes the row. */
 static struct snapshot *adopt_row(struct snapshots *snapshots, struct stored_snapshot_row *row)
 {
@@ -56,11 +75,13 @@ static struct snapshot *adopt_row(struct snapshots *snapshots, struct stored_sna
     if (info->name && !map_get(&snapshots->by_name, map_text(key)))
         map_put(&snapshots->by_name, map_text(key), snapshot);
     note_misfit(snapshot);
+    count(snapshot, 0);
     return snapshot;
 }
 
 static void snapshot_free(struct snapshot *snapshot)
 {
+    holding_clear(&snapshot->holding);
     rpc_value_free(snapshot->row);
     free(snapshot->draft);
     free(snapshot->folder);
@@ -86,6 +107,10 @@ struct snapshot *snapshot_new(struct snapshots *snapshots, const struct stored_s
                         info.name);
         return NULL;
     }
+    /* Its size is not known yet, so any room at all will do. */
+    if (counts_for_quota(&info) &&
+        tenants_check(&snapshots->host->tenants, info.tenant, AMOUNTS(1), err) < 0)
+        return NULL;
     random_id(id);
     info.id = id;
     draft.snapshot = &info;
@@ -117,6 +142,7 @@ void snapshot_store(struct snapshot *snapshot, const char *parent)
 static void set_listed(struct snapshot *snapshot)
 {
     snapshot->listed = true;
+    count(snapshot, snapshot->info->size_bytes);
     map_put(&snapshot->snapshots->by_id, map_text(snapshot->info->id), snapshot);
 }
 
@@ -136,6 +162,7 @@ void snapshot_enlist(struct snapshot *snapshot)
 static void drop_row(struct snapshot *snapshot)
 {
     free_name(snapshot);
+    holding_clear(&snapshot->holding);
     if (list_linked(&snapshot->node))
         store_delete(snapshot->snapshots->host->store, STORE_SNAPSHOTS, snapshot->info->id);
     list_remove(&snapshot->node);
@@ -217,8 +244,13 @@ struct snapshot *snapshots_find(const struct snapshots *snapshots, const char *t
 
     if (snapshot && snapshot->listed && text_equal(snapshot->info->tenant, tenant))
         return snapshot;
-    (void)error_set(err, HUTCH_ERR_SNAPSHOT_NOT_FOUND, "there is no snapshot '%s'", id_or_name);
+    snapshots_miss(id_or_name, err);
     return NULL;
+}
+
+int snapshots_miss(const char *id_or_name, struct error *err)
+{
+    return error_set(err, HUTCH_ERR_SNAPSHOT_NOT_FOUND, "there is no snapshot '%s'", id_or_name);
 }
 
 int snapshot_check(struct snapshot *snapshot, bool memory, struct error *err)

@@ -16,6 +16,7 @@
 #include "base/workers.h"
 #include "rpc/schema.h"
 #include "store/store.h"
+#include "tenant/tenant.h"
 #include "vmm/vmm.h"
 
 #include <stdatomic.h>
@@ -37,6 +38,7 @@ struct snapshot {
     struct snapshots *snapshots;
     struct list node;
     unsigned holds;
+    struct holding holding;
     char parent[ID_SIZE];
     char *misfit;
     _Atomic uint64_t stamp; /* of its files, when they were last known to be sound */
@@ -57,9 +59,13 @@ struct snapshot *snapshots_get(const struct snapshots *snapshots, const char *id
 struct snapshot *snapshots_find(const struct snapshots *snapshots, const char *tenant,
                                 const char *id_or_name, struct error *err);
 
+/* Says that there is no such snapshot, and returns -1. */
+int snapshots_miss(const char *id_or_name, struct error *err);
+
 /*
- * Copies the row, gives it an id and takes its name. Returns it with one hold, or NULL. Until it is
- * stored, the caller may change the numbers and flags in its row. `draft` does not exist yet.
+ * Copies the row, gives it an id, and takes its name and its part of the quota. Returns it with one
+ * hold, or NULL. Until it is stored, the caller may change the numbers and flags in its row.
+ * `draft` does not exist yet.
  */
 struct snapshot *snapshot_new(struct snapshots *snapshots, const struct stored_snapshot_row *row,
                               struct error *err);

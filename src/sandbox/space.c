@@ -151,7 +151,7 @@ void space_measure(struct host *host, struct space_viewer viewer, space_done_fn 
     struct survey *survey = mem_new(struct survey);
 
     *survey = (struct survey){
-        {measure, on_measured},
+        {measure, on_measured, viewer.due_us},
         host->settings,
         mem_strdup(viewer.actor.tenant),
         viewer.is_operator,
@@ -170,5 +170,5 @@ void space_measure(struct host *host, struct space_viewer viewer, space_done_fn 
         assign(survey, fs_path("/snapshots/%s", info->id),
                text_equal(info->tenant, survey->tenant) ? FIRST_KIND + info->kind : PART(TENANTS));
     }
-    workers_submit(host->engine.workers, &survey->job);
+    workers_submit(host->clerks, &survey->job);
 }

@@ -9,6 +9,7 @@
 struct space_viewer {
     struct actor actor; /* it is copied */
     bool is_operator;   /* and so may see and prune what tenants share */
+    uint64_t due_us;
 };
 
 /* Runs once, from the loop, with an error or with the method's result. */

@@ -82,7 +82,7 @@ static void plan_turn(struct events *events, double delay_s)
 static void make_ready(struct events *events, struct events_reader *reader)
 {
     list_remove(&reader->node);
-    list_append(&events->ready, &reader->node);
+    list_insert_by(&events->ready, reader, struct events_reader, node, due_us);
 }
 
 /* Answers the reader of this turn, or moves it on for another. */
@@ -98,7 +98,11 @@ static void deliver(struct events *events, struct events_reader *reader, const s
         reader->query.sandbox = memcpy(reader->sandbox, page->sandbox, ID_SIZE);
     reader->query.after = page->next;
     reader->concerned = page->next < events->last;
-    list_append(page->more ? &events->ready : &events->waiting, &reader->node);
+    reader->due_us = MAX(reader->due_us, clock_steady_us());
+    if (page->more)
+        make_ready(events, reader);
+    else
+        list_append(&events->waiting, &reader->node);
 }
 
 static void on_saved(struct events *events)

@@ -23,13 +23,14 @@ struct audit_settings {
     uint64_t usage_interval_ms;
 };
 
-/* The owner zeroes it and sets the first three. What `query` points to must last as long. */
+/* The owner zeroes it and sets the first four. What `query` points to must last as long. */
 struct events_reader {
     struct history_query query;
     bool patient; /* to wait until there is something to tell */
     /* Runs once, from the loop, with a page or an error. It may free the reader. */
     void (*done)(struct events_reader *reader, const struct history_page *page,
                  const struct error *err);
+    uint64_t due_us; /* those that are ready are served in order of this */
 
     struct list node;
     bool concerned; /* by an event that was not yet saved */

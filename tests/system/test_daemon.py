@@ -3,41 +3,26 @@
 import grp
 import shlex
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing, suppress
 
 import pytest
 
-from harness.env import PATIENCE, wait_until
+from harness.env import wait_until
+from harness.tenants import connect_as
 
 NOBODY = 65534
-# Run as another user, who may not be able to read the checkout.
-ASK = """
-import msgpack, socket, sys
-connection = socket.socket(socket.AF_UNIX)
-connection.connect(sys.argv[1])
-for request in ([0, 1, "daemon.info", []], [0, 2, "pool.set", [{"size": 1}]]):
-    connection.sendall(msgpack.packb(request))
-    print(msgpack.unpackb(connection.recv(65536)))
-"""
-
-
-def ask_as_nobody(daemon):
-    command = [sys.executable, "-c", ASK, daemon.socket]
-    options = {"user": NOBODY, "group": NOBODY, "extra_groups": [], "cwd": "/"}
-    return subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, **options)
 
 
 def test_the_socket_is_closed_to_other_users(daemon):
-    assert "PermissionError" in ask_as_nobody(daemon).stderr
+    with pytest.raises(PermissionError):
+        connect_as(daemon, NOBODY, NOBODY)
 
 
 def test_a_group_can_be_let_in_but_is_no_operator(new_daemon):
     daemon = new_daemon().start({"daemon.socket_group": grp.getgrgid(NOBODY).gr_name})
-    info, refusal = ask_as_nobody(daemon).stdout.splitlines()
-    assert f"'caller': 'uid:{NOBODY}'" in info
-    assert "permission_denied" in refusal
+    client = connect_as(daemon, NOBODY, NOBODY)
+    assert client.call("daemon.info")["caller"] == f"uid:{NOBODY}"
+    assert client.refused("pool.set", size=1).code == "permission_denied"
 
 
 def test_one_daemon_for_each_state_folder_and_each_socket(daemon, new_daemon):

@@ -6,7 +6,6 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from harness import images, tally
 from harness.env import BUILD, PATIENCE, wait_until
 from harness.images import tool
 from harness.namespace import check, libc
+from harness.tenants import connect_as
 
 CLONE_NEWNS = 0x20000
 MIB = 1 << 20
@@ -112,17 +112,6 @@ def usage(client):
     return result | {"rows": {row.get("kind", row["part"]): row for row in result["rows"]}}
 
 
-def as_tenant(daemon, method):
-    """Calls as a user who is let in, but is not the operator."""
-    script = (
-        "import json, os, sys; from harness.rpc import Client\n"
-        f"os.setgid({NOBODY}); os.setuid({NOBODY})\n"
-        "print(json.dumps(Client(sys.argv[1]).call(sys.argv[2])))"
-    )
-    command = [sys.executable, "-B", "-c", script, daemon.socket, method]
-    return json.loads(tool(*command, cwd=Path(__file__).parent))
-
-
 def setup_command(daemon, size):
     flags = [f"--state-dir={daemon.state}", "--image=busybox", "--no-firecracker"]
     return [BUILD / "hutch", "setup", *flags, f"--reflink-store={size}"]
@@ -192,10 +181,11 @@ def test_deleting_works_on_a_full_disk_and_templates_go_first(small):
         whole["rows"]["manual"]["exclusive_bytes"] < MIB < whole["rows"]["manual"]["shared_bytes"]
     )
     assert b"snapshots (suspend)" in small.cli("df").stdout
-    own = as_tenant(small, "space.usage")
+    user = connect_as(small, NOBODY, NOBODY)
+    own = user.call("space.usage")
     assert {row["part"] for row in own["rows"]} == {"images", "snapshots"}
     assert "free_bytes" not in own
-    assert as_tenant(small, "space.prune")["count"] == 0
+    assert user.call("space.prune")["count"] == 0
     assert [item["part"] for item in client.call("space.prune", dry_run=True)["items"]] == [
         "templates"
     ]

@@ -13,7 +13,7 @@ unit_tests_SOURCES = \
 	tests/unit/test_frame.c tests/unit/test_fs.c tests/unit/test_handshake.c \
 	tests/unit/test_link.c tests/unit/test_log.c tests/unit/test_map.c tests/unit/test_op.c \
 	tests/unit/test_policy.c tests/unit/test_policy_address.c \
-	tests/unit/test_policy_path.c tests/unit/test_policy_rule.c \
+	tests/unit/test_policy_path.c tests/unit/test_policy_rule.c tests/unit/test_ceiling.c \
 	tests/unit/test_grant.c tests/unit/test_inject.c tests/unit/test_mask.c \
 	tests/unit/test_peer.c tests/unit/test_sock.c tests/unit/test_spawn.c \
 	tests/unit/test_stream.c tests/unit/test_text.c tests/unit/test_units.c \
@@ -22,7 +22,7 @@ unit_tests_SOURCES = \
 	tests/unit/test_vectors.c tests/unit/test_vmm.c tests/unit/test_workers.c
 unit_tests_CPPFLAGS = $(AM_CPPFLAGS) -DVECTORS_PATH='"$(abs_srcdir)/proto-spec/vectors.json"' \
 	-DFIRECRACKER_RECORDING='"$(abs_srcdir)/tests/unit/firecracker.json"'
-unit_tests_LDADD = $(egress_libs) $(resolver_libs) $(store_libs) $(builder_libs) $(net_libs) $(gate_libs) \
+unit_tests_LDADD = $(tenant_libs) $(egress_libs) $(resolver_libs) $(store_libs) $(builder_libs) $(net_libs) $(gate_libs) \
 	$(policy_libs) $(vmm_libs) $(rpc_libs) $(EV_LIBS) $(JANSSON_LIBS) $(CMOCKA_LIBS)
 
 # These replace the gate's connections, so they cannot share a program with the tests of those.

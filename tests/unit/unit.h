@@ -20,7 +20,7 @@
 #define SUBJECTS(X) \
     X(buf) X(map) X(text) X(units) X(error) X(log) X(fs) X(spawn) X(sock) X(workers) X(op) \
     X(frame) X(codec) X(peer) X(stream) X(vectors) X(link) X(handshake) X(events) \
-    X(policy_address) X(policy_path) X(policy_rule) X(policy) \
+    X(policy_address) X(policy_path) X(policy_rule) X(policy) X(ceiling) \
     X(filter) X(slot) X(channel) X(answer) X(authority) \
     X(bridge) X(conn) X(dns) X(route) X(gate_filter) \
     X(dockerfile) X(context) X(record) \

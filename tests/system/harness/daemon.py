@@ -184,6 +184,19 @@ class Daemon:
         if not self.process:
             return
         with Client(self.socket) as client:
+            tenants = client.call("tenant.list")["tenants"]
+        for tenant in tenants:
+            if any(quota["used"] for quota in tenant["quotas"]):
+                self.tidy_tenant(tenant["name"])
+
+    def tidy_tenant(self, tenant):
+        def admitted():
+            """The daemon may not yet have seen the test's connections close."""
+            with suppress(RpcError):
+                return client.call("connection.assume", tenant=tenant) == {}
+
+        with Client(self.socket) as client:
+            wait_until(admitted, "room for a connection")
             while sandboxes := client.sandboxes():
                 for request in [client.send("sandbox.destroy", sandbox=s["id"]) for s in sandboxes]:
                     try:
