@@ -9,6 +9,7 @@ dist_doc_DATA = \
 	docs/inspection.md \
 	docs/ports.md \
 	docs/processes.md \
+	docs/python.md \
 	docs/guest.md docs/install.md docs/libhutch.md docs/performance.md docs/sandboxes.md \
 	docs/sleep.md docs/snapshots.md \
 	docs/security.md

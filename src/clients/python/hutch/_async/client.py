@@ -10,7 +10,7 @@ from .._error import warn
 from .._socket import DEFAULT_PATH, INHERITED, dial
 from .._streams import Feed, Inbox
 from .._values import Wire, deadline_in, time_left
-from ..errors import InvalidState, Timeout, Unavailable
+from ..errors import InvalidArgument, InvalidState, Timeout, Unavailable
 from ..types import Binding, Event, Image, SandboxInfo, Secret, Snapshot, SnapshotKind, State
 from .api import AsyncApi
 from .call import AsyncCall
@@ -28,6 +28,7 @@ class AsyncClient(Opener):
 
     socket: a path, or `fd:N` for an open connection. By default $HUTCH_SOCKET, or hutchd's default.
     tenant: act as a plain user of this tenant. By default $HUTCH_TENANT.
+    caller: with a tenant, the name that events give to the one for whom this program acts.
     reconnect: how many seconds to wait for a daemon that has gone.
     timeout: how many seconds a call may go without progress. It does not apply to following a
         command, a watch or the events.
@@ -38,6 +39,7 @@ class AsyncClient(Opener):
         socket: str | os.PathLike[str] | None = None,
         *,
         tenant: str | None = None,
+        caller: str | None = None,
         reconnect: float = 30,
         timeout: float | None = None,
     ) -> None:
@@ -49,7 +51,9 @@ class AsyncClient(Opener):
             tenant = os.environ.get("HUTCH_TENANT") or None
         self._narrowings: list[tuple[str, Mapping[str, object]]] = []
         if tenant is not None:
-            self._narrowings.append(("connection.assume", {"tenant": tenant}))
+            self._narrowings.append(("connection.assume", {"tenant": tenant, "caller": caller}))
+        elif caller is not None:
+            raise InvalidArgument("a caller needs a tenant")
         self._current: Connection | None = None
         self._dialing = Lock()
         self._closed = False
@@ -124,7 +128,8 @@ class AsyncClient(Opener):
         params = dict(params or {})
         result = await self._call_on(await self._connection(), method, params, upload, downloads)
         if method in NARROWING:
-            self._narrowings.append((method, params))
+            # The result has the sandbox's id, and its name may pass to another.
+            self._narrowings.append((method, params | result))
         return result
 
     async def _call_on(
