@@ -7,7 +7,7 @@ dist_doc_DATA = \
 	docs/files.md \
 	docs/storage.md docs/tenants.md \
 	docs/inspection.md \
-	docs/ports.md \
+	docs/operations.md docs/ports.md \
 	docs/processes.md \
 	docs/python.md \
 	docs/guest.md docs/install.md docs/libhutch.md docs/performance.md docs/sandboxes.md \

@@ -2,6 +2,7 @@ schema_sources = \
 	proto-spec/agent.toml proto-spec/daemon.toml proto-spec/gate.toml proto-spec/guest.toml \
 	proto-spec/archive.toml \
 	proto-spec/file.toml \
+	proto-spec/operations.toml \
 	proto-spec/port.toml proto-spec/stats.toml \
 	proto-spec/space.toml proto-spec/tenant.toml \
 	proto-spec/network.toml proto-spec/secret.toml \

@@ -8,6 +8,7 @@ libbase_a_SOURCES = \
 	src/base/faults.c src/base/faults.h \
 	src/base/fs.c src/base/fs.h \
 	src/base/guest.h \
+	src/base/histogram.h \
 	src/base/list.h \
 	src/base/log.c src/base/log.h \
 	src/base/map.c src/base/map.h \
@@ -22,5 +23,6 @@ libbase_a_SOURCES = \
 	src/base/syscalls.c src/base/syscalls.h \
 	src/base/text.c src/base/text.h \
 	src/base/thread.h \
+	src/base/timings.c src/base/timings.h \
 	src/base/units.c src/base/units.h \
 	src/base/workers.c src/base/workers.h

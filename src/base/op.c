@@ -140,6 +140,19 @@ void op_undo(struct op *op, struct plan plan, op_done_fn *done)
     op->undoing = true;
 }
 
+static void note_time(const struct op *op)
+{
+    const struct plan *plan = &op->plan;
+    uint64_t us = clock_steady_us() - op->step_began_us;
+    bool renamed = op->undoing && plan->undo_name;
+
+    log_debug(op->undoing ? "step undone" : "step done", "of", op->subject, "step",
+              current(op)->name, "us", log_number(us));
+    if (op->engine->timings && plan->name)
+        timings_add(op->engine->timings, renamed ? plan->undo_name : plan->name,
+                    op->undoing && !renamed ? ".undo" : "", current(op)->name, us * 1000);
+}
+
 void op_done(struct op *op, const struct error *err)
 {
     static const struct error injected = {HUTCH_ERR_INTERNAL, 0, "a fault was injected"};
@@ -147,8 +160,7 @@ void op_done(struct op *op, const struct error *err)
 
     assert(op->state == OP_RUNNING || op->state == OP_WORKING);
     err = fault == FAULT_FAIL ? &injected : err;
-    log_debug(op->undoing ? "step undone" : "step done", "of", op->subject, "step",
-              current(op)->name, "us", log_number(clock_steady_us() - op->step_began_us));
+    note_time(op);
     if (err && op->undoing)
         log_warn("cannot undo", "of", op->subject, "step", current(op)->name, "error",
                  err->message);

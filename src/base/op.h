@@ -12,6 +12,7 @@
  */
 #pragma once
 
+#include "base/timings.h"
 #include "base/workers.h"
 
 #include <stdint.h>
@@ -41,15 +42,18 @@ struct step {
 struct plan {
     const struct step *steps;
     size_t count;
+    /* Literals, under which its steps are timed. Without the second, undoing is NAME.undo. */
+    const char *name, *undo_name;
 };
 
-#define PLAN(steps) ((struct plan){steps, ARRAY_SIZE(steps)})
+#define PLAN(steps, ...) ((struct plan){steps, ARRAY_SIZE(steps), __VA_ARGS__})
 
 struct engine {
     struct ev_loop *loop;
     struct workers *workers;
     struct workers *undoers; /* if set, slow teardowns queue here and hold up nothing else */
     double time_scale;       /* stretches every deadline, for very slow hosts */
+    struct timings *timings; /* if set, it gets the time of each step of a plan that has a name */
 };
 
 /* `err` is NULL for success. The callback may free the op, or start it again. */

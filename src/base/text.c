@@ -2,6 +2,8 @@
 
 #include <ctype.h>
 
+#define SPELLING_MAX 64
+
 /* The length of the UTF-8 character at `at`, or 0 if there is none. */
 static size_t character_size(const uint8_t *at, size_t left)
 {
@@ -78,4 +80,51 @@ void text_escape(struct buf *out, const void *data, size_t size, const char *spa
             buf_append(out, "\\", 1);
         buf_append(out, at, step);
     }
+}
+
+static bool same_letter(char a, char b)
+{
+    return tolower((unsigned char)a) == tolower((unsigned char)b);
+}
+
+/* How many letters must be added, dropped, replaced or swapped with their neighbour. */
+static size_t edit_distance(const char *a, size_t a_size, const char *b, size_t b_size)
+{
+    uint8_t cost[SPELLING_MAX + 1][SPELLING_MAX + 1];
+
+    for (size_t i = 0; i <= a_size; i++) {
+        for (size_t j = 0; j <= b_size; j++) {
+            size_t least = i + j;
+
+            if (i > 0 && j > 0) {
+                least = MIN(cost[i - 1][j], cost[i][j - 1]) + 1U;
+                least = MIN(least, cost[i - 1][j - 1] + (size_t)!same_letter(a[i - 1], b[j - 1]));
+            }
+            if (i > 1 && j > 1 && same_letter(a[i - 1], b[j - 2]) &&
+                same_letter(a[i - 2], b[j - 1]))
+                least = MIN(least, cost[i - 2][j - 2] + 1U);
+            cost[i][j] = (uint8_t)least;
+        }
+    }
+    return cost[a_size][b_size];
+}
+
+bool text_offer(struct nearest *nearest, const char *candidate)
+{
+    const char *word = nearest->word;
+    size_t word_size = strlen(word), size = strlen(candidate), distance;
+    bool is_part;
+
+    if (MAX(word_size, size) > SPELLING_MAX)
+        return false;
+    distance = edit_distance(word, word_size, candidate, size);
+    is_part =
+        MIN(word_size, size) >= 3 && (strcasestr(word, candidate) || strcasestr(candidate, word));
+    if (distance > (MAX(word_size, size) + 1) / 3 && !is_part)
+        return false;
+    if (nearest->best && distance >= nearest->distance)
+        return false;
+    nearest->best = candidate;
+    nearest->distance = distance;
+    return true;
 }

@@ -31,3 +31,15 @@ void text_repair(char *text);
  */
 void text_escape(struct buf *out, const void *data, size_t size, const char *spare,
                  const char *quote);
+
+/*
+ * Finds what a misspelt word was meant to be. Set `word`, and offer each right one in turn. `best`
+ * stays NULL unless one is near enough to suggest.
+ */
+struct nearest {
+    const char *word, *best;
+    size_t distance;
+};
+
+/* Returns whether the candidate, which is not copied, is the best so far. */
+bool text_offer(struct nearest *nearest, const char *candidate);

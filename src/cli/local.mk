@@ -21,6 +21,7 @@ hutch_SOURCES = \
 	src/cli/json.c src/cli/json.h \
 	src/cli/ls.c \
 	src/cli/main.c \
+	src/cli/operations.c \
 	src/cli/policy.c \
 	src/cli/pool.c \
 	src/cli/port.c src/cli/tunnel.c src/cli/tunnel.h \

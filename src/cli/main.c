@@ -101,6 +101,15 @@ static const struct command commands[] = {
      "Those that exist keep the one that they trust."},
     {"pool", cli_pool, "[set N]", "List the warm pools and the host's capacity, or resize a pool",
      "'set N' keeps N virtual machines of one image and size ready. 0 removes that pool."},
+    {"health", cli_health, "", "Say whether the daemon can take sandboxes, and if not, why",
+     "The exit status is 0 if it is serving, 1 if it is degraded, 2 if it is draining, and 125 if\n"
+     "it does not answer."},
+    {"metrics", cli_metrics, "", "Print the daemon's metrics, in Prometheus's text format"},
+    {"drain", cli_drain, "", "Refuse new sandboxes and empty the pools, but let what runs finish",
+     "With --wait, the exit status is 124 if the time ran out, and 1 if the drain was cancelled\n"
+     "or a sandbox could not be suspended."},
+    {"reload", cli_reload, "",
+     "Have the daemon read its configuration again, and say what changed"},
     {"df", cli_df, "", "Show where the disk space went",
      "EXCLUSIVE is what only that part holds. SHARED is held by something else too."},
     {"prune", cli_prune, "", "Free the space of what can be rebuilt, or is of no more use",

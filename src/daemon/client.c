@@ -281,6 +281,7 @@ void client_accept(struct server *server, int fd)
     client->peer.admit = admit;
     client->peer.slice_us = SLICE_US;
     client->peer.in.wipes = true; /* for secret.set */
+    client->peer.tally = &server->tally;
     list_init(&client->ephemeral);
     list_init(&client->enclosures);
     list_append(&server->clients, &client->node);

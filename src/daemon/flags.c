@@ -1,5 +1,6 @@
 #include "daemon/flags.h"
 
+#include "base/mem.h"
 #include "base/paths.h"
 
 #include <getopt.h>
@@ -8,6 +9,7 @@
 static const char usage[] =
     "Usage: hutchd [OPTION]...\n"
     "Serve sandboxes on a Unix socket, until SIGTERM or SIGINT. It needs root.\n"
+    "SIGHUP makes it read its configuration again.\n"
     "\n"
     "  --config FILE            read FILE, not " DEFAULT_CONFIG "\n"
     "  --state-dir DIR          keep state in DIR, not " DEFAULT_STATE_DIR "\n"
@@ -16,44 +18,70 @@ static const char usage[] =
     "  --resolver ADDR[:PORT]   look names up there, not where the host does\n"
     "  --upstream-ca FILE       trust these roots too, for the servers that guests reach\n"
     "  --set SECTION.KEY=VALUE  override one setting; may be repeated\n"
+    "  --default SECTION.KEY=VALUE\n"
+    "                           the same, but the file overrides it\n"
+    "  --check                  check the file and the flags, and exit; needs no root\n"
     "  --probe                  print the back end and the isolation, and exit\n"
     "  --help, --version\n";
 
-static const struct option flags[] = {
+static const struct option options[] = {
     {"config", required_argument, NULL, 'c'},
     {"state-dir", required_argument, NULL, 'd'},
     {"socket", required_argument, NULL, 's'},
     {"resolver", required_argument, NULL, 'r'},
     {"upstream-ca", required_argument, NULL, 'u'},
     {"set", required_argument, NULL, 'o'},
+    {"default", required_argument, NULL, 'e'},
+    {"check", no_argument, NULL, 't'},
     {"probe", no_argument, NULL, 'p'},
     {"help", no_argument, NULL, 'h'},
     {"version", no_argument, NULL, 'v'},
     {0},
 };
 
-/* The flags that stand for one setting. */
-static const struct {
-    const char *section, *key;
-} shorthands[128] = {
-    ['d'] = {"daemon", "state_dir"},
-    ['s'] = {"daemon", "socket"},
-    ['r'] = {"network", "resolver"},
-    ['u'] = {"network", "upstream_ca"},
+/* What goes before the value of a flag that sets something, to make an assignment of it. */
+static const char *const prefixes[128] = {
+    ['d'] = "daemon.state_dir=",
+    ['s'] = "daemon.socket=",
+    ['r'] = "network.resolver=",
+    ['u'] = "network.upstream_ca=",
+    ['o'] = "",
+    ['e'] = "",
 };
 
-static int next_flag(int argc, char **argv)
+static void add(struct assignments *list, char *assignment)
 {
-    return getopt_long(argc, argv, "+:h", flags, NULL);
+    list->items = mem_resize(list->items, list->count + 1, sizeof *list->items);
+    list->items[list->count++] = assignment;
 }
 
-static int read_file(struct config *config, int argc, char **argv, struct error *err)
+static void clear(struct assignments *list)
 {
-    const char *path = access(DEFAULT_CONFIG, F_OK) == 0 ? DEFAULT_CONFIG : NULL;
+    while (list->count > 0)
+        free(list->items[--list->count]);
+    free(list->items);
+}
 
-    for (int flag; (flag = next_flag(argc, argv)) != -1;) {
+static int assign(const struct assignments *list, struct config *config, struct error *err)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        if (config_assign(config, list->items[i], err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int flags_parse(struct flags *flags, int argc, char **argv, struct error *err)
+{
+    *flags = (struct flags){MODE_SERVE};
+    for (int flag; (flag = getopt_long(argc, argv, "+:h", options, NULL)) != -1;) {
+        if (prefixes[flag])
+            add(flag == 'e' ? &flags->defaults : &flags->overrides,
+                mem_printf("%s%s", prefixes[flag], optarg));
         if (flag == 'c')
-            path = optarg;
+            flags->config = optarg;
+        if (flag == 't' || (flag == 'p' && flags->mode != MODE_CHECK))
+            flags->mode = flag == 't' ? MODE_CHECK : MODE_PROBE;
         if (flag == 'h' || flag == 'v') {
             fputs(flag == 'h' ? usage : "hutchd " PACKAGE_VERSION "\n", stdout);
             exit(0);
@@ -65,22 +93,28 @@ static int read_file(struct config *config, int argc, char **argv, struct error 
     if (optind < argc)
         return error_set(err, HUTCH_ERR_INVALID_ARGUMENT,
                          "'%s' is not an option; see 'hutchd --help'", argv[optind]);
-    return path ? config_read(config, path, err) : 0;
+    flags->config = flags_config_path(flags);
+    return 0;
 }
 
-int flags_apply(struct config *config, bool *probe, int argc, char **argv, struct error *err)
+void flags_fini(struct flags *flags)
 {
-    int result = read_file(config, argc, argv, err);
+    clear(&flags->defaults);
+    clear(&flags->overrides);
+}
 
-    optind = 0;
-    for (int flag; result == 0 && (flag = next_flag(argc, argv)) != -1;) {
-        if (shorthands[flag].key)
-            result =
-                config_set(config, shorthands[flag].section, shorthands[flag].key, optarg, err);
-        else if (flag == 'o')
-            result = config_assign(config, optarg, err);
-        else if (flag == 'p')
-            *probe = true;
-    }
-    return result;
+const char *flags_config_path(const struct flags *flags)
+{
+    if (flags->config)
+        return flags->config;
+    return access(DEFAULT_CONFIG, F_OK) < 0 && errno == ENOENT ? NULL : DEFAULT_CONFIG;
+}
+
+int flags_apply(const struct flags *flags, struct config *config, struct error *err)
+{
+    const char *path = flags_config_path(flags);
+
+    if (assign(&flags->defaults, config, err) < 0 || (path && config_read(config, path, err) < 0))
+        return -1;
+    return assign(&flags->overrides, config, err);
 }

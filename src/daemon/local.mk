@@ -13,6 +13,12 @@ hutchd_SOURCES = \
 	src/daemon/client.c src/daemon/client.h \
 	src/daemon/config.c src/daemon/config.h \
 	src/daemon/flags.c src/daemon/flags.h \
+	src/daemon/config_check.c src/daemon/config_file.c src/daemon/option.c src/daemon/option.h \
+	src/daemon/drain.c src/daemon/drain.h src/daemon/health.c src/daemon/health.h \
+	src/daemon/exporter.c src/daemon/exporter.h src/daemon/exposition.c src/daemon/exposition.h \
+	src/daemon/metrics.c src/daemon/metrics.h src/daemon/scrape.c src/daemon/scrape.h \
+	src/daemon/notify.c src/daemon/notify.h src/daemon/operations.c src/daemon/operations.h \
+	src/daemon/reload.c src/daemon/reload.h src/daemon/turns.c src/daemon/turns.h \
 	src/daemon/main.c \
 	src/daemon/calls_stats.c src/daemon/port.c src/daemon/port.h \
 	src/daemon/relay.c src/daemon/relay.h \

@@ -1,8 +1,8 @@
 /* hutchd: takes the state folder, serves until it is told to stop, and lets go. */
 #include "base/faults.h"
 #include "base/fs.h"
-#include "daemon/flags.h"
-#include "daemon/server.h"
+#include "daemon/notify.h"
+#include "daemon/operations.h"
 #include "image/catalog.h"
 #include "image/volume.h"
 #include "rpc/encode.h"
@@ -58,41 +58,75 @@ static void prepare_process(void)
     }
 }
 
+/* What the signals have asked for, and who acts on it. */
+struct daemon {
+    struct ev_loop *loop;
+    const struct flags *flags;
+    struct config *config;
+    struct operations *operations; /* while it serves */
+    bool stopping, reload_wanted;
+};
+
 static void on_signal(struct ev_loop *loop, ev_signal *watcher, int events)
 {
-    *(bool *)watcher->data = true;
-    ev_break(loop, EVBREAK_ONE);
+    struct daemon *daemon = watcher->data;
+
+    if (watcher->signum != SIGHUP) {
+        daemon->stopping = true;
+        ev_break(loop, EVBREAK_ONE);
+    } else if (daemon->operations) {
+        reload_request(&daemon->operations->reload, NULL);
+    } else {
+        daemon->reload_wanted = true;
+    }
 }
 
-static int serve(struct ev_loop *loop, const struct config *config, const bool *stopping,
-                 struct error *err)
+static void serve_until_stopped(struct daemon *daemon, struct operations *operations,
+                                struct host *host)
 {
+    struct server *server = operations->server;
+
+    catalog_collect(host->settings->state_dir);
+    server_start(server, host);
+    log_info("ready", "version", PACKAGE_VERSION, "socket", server->path, "backend", host->vmm.name,
+             "isolation", rpc_enum_name(&rpc_enum_isolation, host->vmm.isolation));
+    operations_start(operations);
+    if (daemon->reload_wanted)
+        reload_request(&operations->reload, NULL);
+
+    daemon->operations = operations;
+    while (!daemon->stopping)
+        ev_run(daemon->loop, 0);
+    daemon->operations = NULL;
+
+    log_info("stopping");
+    server_stop(server);
+    operations_stop(operations);
+    host_stop(host, daemon->config->keep_on_exit);
+    host_settle(host);
+}
+
+static int serve(struct daemon *daemon, struct error *err)
+{
+    const struct settings *settings = &daemon->config->settings;
     const char *faults = getenv("HUTCH_FAULTS");
-    struct server server;
+    struct operations *operations = NULL;
     struct host *host = NULL;
+    struct server server;
 
     if (faults && faults_open(faults, err) < 0)
         return -1;
-    ballast_make_way(fs_path("%s/" STORE_FILE, config->settings.state_dir));
-    if (server_init(&server, loop, config, err) == 0)
-        host = host_open(loop, &config->settings, err);
-    if (!host) {
-        server_fini(&server);
-        return -1;
-    }
-
-    catalog_collect(config->settings.state_dir);
-    server_start(&server, host);
-    log_info("ready", "version", PACKAGE_VERSION, "socket", server.path, "backend", host->vmm.name,
-             "isolation", rpc_enum_name(&rpc_enum_isolation, host->vmm.isolation));
-    while (!*stopping)
-        ev_run(loop, 0);
-
-    log_info("stopping");
-    server_stop(&server);
-    host_stop(host, config->keep_on_exit);
-    host_settle(host);
+    ballast_make_way(fs_path("%s/" STORE_FILE, settings->state_dir));
+    if (server_init(&server, daemon->loop, daemon->config, err) == 0)
+        operations = operations_new(&server, daemon->config, daemon->flags, err);
+    if (operations)
+        host = host_open(daemon->loop, settings, err);
+    if (host)
+        serve_until_stopped(daemon, operations, host);
     server_fini(&server);
+    operations_free(operations);
+    if (!host)
+        return -1;
     host_free(host);
     return 0;
 }
@@ -108,16 +142,27 @@ static int report_probe(struct ev_loop *loop, const struct config *config, struc
     return fflush(stdout) == 0 ? 0 : error_sys(err, "cannot write to standard output");
 }
 
-static int run(struct config *config, bool probe, struct error *err)
+static int report_check(const struct config *config, const struct flags *flags, struct error *err)
 {
-    static const int stop_signals[] = {SIGTERM, SIGINT, SIGHUP};
-    ev_signal watchers[ARRAY_SIZE(stop_signals)];
+    const char *path = flags_config_path(flags);
+
+    if (config_check(config, err) < 0)
+        return -1;
+    printf("%s: ok\n", path ?: "no configuration file");
+    return fflush(stdout) == 0 ? 0 : error_sys(err, "cannot write to standard output");
+}
+
+static int run(struct config *config, const struct flags *flags, struct error *err)
+{
+    static const int signals[] = {SIGTERM, SIGINT, SIGHUP};
+    struct daemon daemon = {.flags = flags, .config = config};
+    ev_signal watchers[ARRAY_SIZE(signals)];
     auto_close int lock = -1;
-    struct ev_loop *loop;
-    bool stopping = false;
     int result;
 
     log_threshold = config->log_level;
+    if (flags->mode == MODE_CHECK)
+        return report_check(config, flags, err);
     if (geteuid() != 0)
         return error_set(err, HUTCH_ERR_PERMISSION_DENIED, "hutchd needs root, to jail its VMMs");
     prepare_process();
@@ -126,40 +171,52 @@ static int run(struct config *config, bool probe, struct error *err)
         return -1;
 
     /* Not libev's default loop, which would reap our children before their pidfds could. */
-    loop = ev_loop_new(EVFLAG_NOENV);
-    if (!loop)
+    daemon.loop = ev_loop_new(EVFLAG_NOENV);
+    if (!daemon.loop)
         return error_sys(err, "cannot make an event loop");
-    for (size_t i = 0; i < ARRAY_SIZE(stop_signals); i++) {
-        ev_signal_init(&watchers[i], on_signal, stop_signals[i]);
-        watchers[i].data = &stopping;
-        /* Under nohup, a hangup stays ignored. */
-        if (stop_signals[i] != SIGHUP || signal(SIGHUP, SIG_IGN) != SIG_IGN)
-            ev_signal_start(loop, &watchers[i]);
+    for (size_t i = 0; i < ARRAY_SIZE(signals); i++) {
+        ev_signal_init(&watchers[i], on_signal, signals[i]);
+        watchers[i].data = &daemon;
+        ev_signal_start(daemon.loop, &watchers[i]);
     }
-    result = probe ? report_probe(loop, config, err) : serve(loop, config, &stopping, err);
-    for (size_t i = 0; i < ARRAY_SIZE(stop_signals); i++)
-        ev_signal_stop(loop, &watchers[i]);
-    ev_loop_destroy(loop);
+    if (flags->mode == MODE_PROBE)
+        result = report_probe(daemon.loop, config, err);
+    else
+        result = serve(&daemon, err);
+    for (size_t i = 0; i < ARRAY_SIZE(signals); i++)
+        ev_signal_stop(daemon.loop, &watchers[i]);
+    ev_loop_destroy(daemon.loop);
     return result;
 }
 
 int main(int argc, char **argv)
 {
+    static const char *const failures[] = {
+        [MODE_SERVE] = "cannot start",
+        [MODE_PROBE] = "cannot probe",
+        [MODE_CHECK] = "bad configuration",
+    };
     struct config config;
+    struct flags flags;
     struct error err;
-    bool probe = false;
     int result;
 
+    notify_init();
     config_init(&config);
     log_start();
-    result = flags_apply(&config, &probe, argc, argv, &err) ?: run(&config, probe, &err);
-    if (result < 0)
-        log_error(probe ? "cannot probe" : "cannot start", "error", err.message);
-    else if (!probe)
+    result = flags_parse(&flags, argc, argv, &err)
+                 ?: flags_apply(&flags, &config, &err) ?: run(&config, &flags, &err);
+    if (result < 0) {
+        log_error(failures[flags.mode], "error", err.message);
+        notify_send("", err.message);
+    } else if (flags.mode == MODE_SERVE) {
         log_info("stopped");
+    }
+    notify_fini();
     log_stop();
     config_fini(&config);
-    if (result < 0 && probe && err.code == HUTCH_ERR_ALREADY_EXISTS)
+    flags_fini(&flags);
+    if (result < 0 && flags.mode == MODE_PROBE && err.code == HUTCH_ERR_ALREADY_EXISTS)
         return STATUS_FOLDER_IN_USE;
     return result < 0;
 }

@@ -10,6 +10,8 @@
 struct server {
     struct ev_loop *loop;
     struct host *host;
+    struct operations *operations;
+    struct rpc_tally tally;
     const struct config *config;
     char *path;
     int fd, lock;

@@ -83,6 +83,7 @@ static void on_lost(struct channel *channel, const struct error *err)
     struct helper *helper = container_of(channel, struct helper, channel);
 
     log_warn("helper lost", "program", name_of(helper), "error", err->message);
+    helper->lost = true;
     helper_retire(helper);
 }
 
@@ -140,4 +141,11 @@ struct channel *helper_channel(struct helper *helper, struct error *err)
         return NULL;
     submit(helper);
     return &helper->channel;
+}
+
+bool helper_is_well(struct helper *helper)
+{
+    if (helper->lost && helper_channel(helper, &(struct error){0}))
+        helper->lost = ev_now(helper->engine->loop) < helper->started_at + RESTART_PAUSE_S;
+    return !helper->lost;
 }

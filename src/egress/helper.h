@@ -12,6 +12,7 @@ struct helper {
 
     struct channel channel;
     bool connected;
+    bool lost; /* its last process died, and no other has yet been seen to last */
     ev_tstamp started_at;
 
     /* While `busy`, a worker has the rest. */
@@ -32,3 +33,6 @@ void helper_retire(struct helper *helper);
 
 /* A channel to make a request on now, or NULL. */
 struct channel *helper_channel(struct helper *helper, struct error *err);
+
+/* Starts another if it has died. It is well again once that one has lasted a moment. */
+bool helper_is_well(struct helper *helper);

@@ -24,6 +24,15 @@ static int check_roots(const char *path, struct error *err)
                  : error_set(err, HUTCH_ERR_INVALID_ARGUMENT, "%s has no PEM certificate", path);
 }
 
+int egress_check_settings(const struct network_settings *settings, struct error *err)
+{
+    if (proxy_check(settings->upstream_proxy, err) < 0)
+        return error_wrap(err, "network.upstream_proxy");
+    if (settings->upstream_ca && check_roots(settings->upstream_ca, err) < 0)
+        return error_wrap(err, "network.upstream_ca");
+    return 0;
+}
+
 /* An ev_stat would not follow the link that this file usually is. */
 static struct timespec servers_changed_at(void)
 {
@@ -60,8 +69,8 @@ int egress_host_init(struct egress_host *host, const struct network_settings *se
     const char *resolver[] = {"hutch-resolver", log_number(resolver_uid), settings->resolver, NULL};
 
     *host = (struct egress_host){.settings = settings, .engine = engine, .events = events};
-    if (settings->upstream_ca && check_roots(settings->upstream_ca, err) < 0)
-        return error_wrap(err, "network.upstream_ca");
+    if (egress_check_settings(settings, err) < 0)
+        return -1;
     if (proxy_init(&host->proxy, settings->upstream_proxy, err) < 0)
         return error_wrap(err, "network.upstream_proxy");
 

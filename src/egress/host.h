@@ -15,6 +15,11 @@ struct network_settings {
     uint32_t flows, lookups_per_s, mib_per_s, pins; /* for each sandbox */
 };
 
+#define DENIAL_LAYERS 8
+
+/* Where a guest can be refused. The last stands for any other that a gate names. */
+extern const char *const denial_layers[DENIAL_LAYERS];
+
 struct egress_host {
     const struct network_settings *settings;
     const struct engine *engine;
@@ -27,7 +32,13 @@ struct egress_host {
     struct mnl_socket *routes;
     ev_timer servers_check; /* only if they are the host's */
     struct timespec servers_changed_at;
+
+    uint32_t gates; /* that are running */
+    uint64_t denials[DENIAL_LAYERS];
 };
+
+/* Fails if the roots or the proxy could not be used. It looks nothing up. Blocks. */
+int egress_check_settings(const struct network_settings *settings, struct error *err);
 
 /* Blocks. The host must start out zeroed, and what it is given must outlive it. */
 int egress_host_init(struct egress_host *host, const struct network_settings *settings,

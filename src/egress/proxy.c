@@ -56,7 +56,7 @@ static int look_up(char *host, struct address *address, struct error *err)
     return 0;
 }
 
-int proxy_init(struct proxy *proxy, const char *text, struct error *err)
+static int parse(struct proxy *proxy, const char *text, bool resolve, struct error *err)
 {
     auto_with(url_release) CURLU *url = mem_check(curl_url());
     bool parsed = text && curl_url_set(url, CURLUPART_URL, text, CURLU_GUESS_SCHEME) == CURLUE_OK;
@@ -73,7 +73,19 @@ int proxy_init(struct proxy *proxy, const char *text, struct error *err)
                          "expected http://[USER:PASSWORD@]HOST[:PORT]");
     proxy->port = (uint16_t)number;
     proxy->authorization = user ? basic_header(user, password) : NULL;
-    return look_up(host, &proxy->address, err);
+    return resolve ? look_up(host, &proxy->address, err) : 0;
+}
+
+int proxy_init(struct proxy *proxy, const char *text, struct error *err)
+{
+    return parse(proxy, text, true, err);
+}
+
+int proxy_check(const char *text, struct error *err)
+{
+    auto_with(proxy_fini) struct proxy proxy = {0};
+
+    return parse(&proxy, text, false, err);
 }
 
 void proxy_fini(struct proxy *proxy)

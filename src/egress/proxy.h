@@ -14,6 +14,9 @@ struct proxy {
 int proxy_init(struct proxy *proxy, const char *text, struct error *err);
 void proxy_fini(struct proxy *proxy);
 
+/* Whether proxy_init() would take the text, but for looking the host up. */
+int proxy_check(const char *text, struct error *err);
+
 /* Asks for an address, never a name, so that the proxy cannot resolve it to something else. */
 int proxy_ask(const struct proxy *proxy, int fd, const struct address *address, uint16_t port,
               struct error *err);

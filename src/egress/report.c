@@ -12,12 +12,26 @@ static const struct rate allowed_rate = {.per_s = 50, .burst = 500};
 static const struct rate denied_rate = {.per_s = 10, .burst = 100};
 static const struct rate used_rate = {.per_s = 100, .burst = 1000};
 
+const char *const denial_layers[DENIAL_LAYERS] = {
+    "packet", "dns", "tcp", "udp", "tls", "certificate", "http", "other",
+};
+
+static void count_denials(struct egress *egress, const char *layer, uint64_t count)
+{
+    size_t at = 0;
+
+    while (at < DENIAL_LAYERS - 1 && !text_equal(denial_layers[at], layer))
+        at++;
+    egress->host->denials[at] += count;
+}
+
 /* The timer runs until a whole period has had nothing to count. */
 static void summarize(struct reporter *reporter)
 {
     struct egress *egress = container_of(reporter, struct egress, reporter);
-    uint64_t count = reporter->suppressed + slot_take_skipped(egress->slot);
+    uint64_t packets = slot_take_skipped(egress->slot), count = reporter->suppressed + packets;
 
+    count_denials(egress, "packet", packets);
     reporter->suppressed = 0;
     if (count > 0)
         events_emit(egress->host->events, "net.suppressed", egress->actor, egress->sandbox, "count",
@@ -71,6 +85,7 @@ void report_denial(struct egress *egress, struct inner_egress_denied_params deni
     struct address address = address_from_ipv4(denial.address);
     const char *where = address_text(&address), *port = log_number(denial.port);
 
+    count_denials(egress, denial.layer, 1ULL + denial.skipped);
     suppress(egress, denial.skipped);
     report(egress, DENIED, "layer", denial.layer, "name", denial.name, "address",
            denial.address ? where : NULL, "port", denial.port ? port : NULL, "request",

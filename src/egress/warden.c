@@ -56,6 +56,7 @@ static void stop(struct warden *warden, const char *how)
     if (!warden->running)
         return;
     warden->running = false;
+    owner(warden)->host->gates--;
     ev_timer_stop(owner(warden)->loop, &warden->deadline);
     kill_gate(&warden->pidfd);
     if (warden->birth)
@@ -216,6 +217,7 @@ static int start(struct warden *warden, struct error *err)
     warden->channel.on_lost = on_lost;
     warden->channel.bytes_in = channel_rate;
     warden->running = true;
+    egress->host->gates++;
     warden_tell(warden);
     return ask_nursery(warden, nursery, &its_end, err);
 }

@@ -148,3 +148,21 @@ int net_sweep(struct net *net, struct error *err)
 {
     return namespace_run(net->namespace, sweep, net, err);
 }
+
+static int count_taps(void *arg, struct error *err)
+{
+    struct if_nameindex *links = if_nameindex();
+    int count = 0;
+
+    if (!links)
+        return error_sys(err, "cannot list the TAPs");
+    for (const struct if_nameindex *link = links; link->if_index; link++)
+        count += strncmp(link->if_name, TAP_PREFIX, strlen(TAP_PREFIX)) == 0;
+    if_freenameindex(links);
+    return count;
+}
+
+int net_count_taps(const struct net *net, struct error *err)
+{
+    return namespace_run(net->namespace, count_taps, NULL, err);
+}

@@ -42,3 +42,6 @@ int net_fd(const struct net *net);
 
 /* Removes each TAP that no slot has adopted. Blocks. */
 int net_sweep(struct net *net, struct error *err);
+
+/* How many TAPs the kernel has there, or -1. Blocks. */
+int net_count_taps(const struct net *net, struct error *err);

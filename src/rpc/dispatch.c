@@ -71,6 +71,11 @@ static int serve(struct rpc_peer *peer, const struct frame *frame, struct error 
 
     call = mem_new(struct rpc_call);
     *call = (struct rpc_call){.peer = peer, .method = route->method, .id = frame->id};
+    /* Reading the clock would be a good part of what a ping costs. */
+    if (peer->tally && route->method != &rpc_method_ping) {
+        call->durations = &peer->tally->durations[route - peer->service->routes];
+        call->began_ns = *peer->tally->now_ns;
+    }
     map_put(&peer->calls, map_value(call->id), call);
     list_append(&peer->call_list, &call->node);
     if (peer->admit && peer->admit(call, params, err) < 0)

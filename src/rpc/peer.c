@@ -1,6 +1,7 @@
 /* A peer's bookkeeping, and everything that it sends. dispatch.c has what it receives. */
 #include "rpc/peer_internal.h"
 
+#include "base/clock.h"
 #include "base/mem.h"
 #include "base/text.h"
 #include "rpc/encode.h"
@@ -165,6 +166,8 @@ void rpc_send_error(struct rpc_peer *peer, const uint32_t *id, const struct erro
         .retryable = rpc_code_is_retryable(err->code),
     };
 
+    if (peer->tally)
+        peer->tally->errors[wire.code < rpc_enum_code.count ? wire.code : 0]++;
     text_repair(text.message);
     if (id)
         pack_response(peer, *id, true, &rpc_type_error, &wire);
@@ -177,6 +180,8 @@ static void end_call(struct rpc_call *call)
 {
     if (call->on_answered)
         call->on_answered(call->toll);
+    if (call->peer && call->durations)
+        histogram_add(call->durations, clock_read_ns(CLOCK_MONOTONIC) - call->began_ns);
     detach_call(call);
     free(call);
 }

@@ -10,6 +10,7 @@
 
 #include "base/buf.h"
 #include "base/error.h"
+#include "base/histogram.h"
 #include "base/list.h"
 #include "base/map.h"
 #include "rpc/frame.h"
@@ -36,6 +37,8 @@ struct rpc_call {
     void *toll;
 
     struct list node;
+    struct histogram *durations; /* if its peer has a tally */
+    uint64_t began_ns;
 };
 
 struct rpc_route {
@@ -46,6 +49,13 @@ struct rpc_route {
 struct rpc_service {
     const struct rpc_route *routes; /* sorted by name */
     size_t count;
+};
+
+/* What the peers of one service have answered. */
+struct rpc_tally {
+    const uint64_t *now_ns;      /* a recent reading of the steady clock; calls count from it */
+    struct histogram *durations; /* for each route */
+    uint64_t *errors;            /* for each code */
 };
 
 /* Exactly one of `err` and `result` is set. */
@@ -60,6 +70,7 @@ struct rpc_peer {
      * is a client, to which anything unexpected is fatal.
      */
     const struct rpc_service *service;
+    const struct rpc_tally *tally; /* a transport may set it */
 
     /* A server may set this, to see each call ahead of its handler, and refuse it. */
     int (*admit)(struct rpc_call *call, const void *params, struct error *err);

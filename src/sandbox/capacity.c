@@ -60,7 +60,7 @@ static int check_fit(const struct claim *claim, struct error *err)
 {
     const struct capacity *capacity = claim->capacity;
 
-    if (check_size(claim, err) < 0)
+    if (check_size(claim, err) < 0 || host_check_open(capacity->host, err) < 0)
         return -1;
     for (size_t i = 0; i < RESOURCES; i++) {
         const struct hutch_budget *budget = &capacity->budgets[i];
@@ -128,6 +128,12 @@ static void on_patience_lost(struct ev_loop *loop, ev_timer *watcher, int events
 
     stop_waiting(claim);
     op_done(claim->waiter, admit(claim, &err) < 0 ? &err : NULL);
+}
+
+void capacity_end_waits(struct capacity *capacity)
+{
+    list_each (claim, &capacity->waiting, struct claim, node)
+        on_patience_lost(capacity->host->loop, &claim->patience, EV_TIMER);
 }
 
 static void sample_now(struct capacity *capacity);
@@ -399,6 +405,7 @@ static void sample_now(struct capacity *capacity)
         return;
     capacity->sampling = true;
     capacity->round++;
+    capacity->round_began = ev_now(capacity->host->loop);
     list_each (room, &capacity->rooms, struct room, node) {
         list_remove(&room->node);
         list_append(&capacity->weighing, &room->node);
@@ -423,6 +430,24 @@ void capacity_init(struct capacity *capacity, struct host *host)
     ev_timer_init(&capacity->tick, on_tick, SAMPLE_EVERY_S, SAMPLE_EVERY_S);
     set_budget(&capacity->budgets[RESOURCE_MACHINES], settings->sandboxes, 1);
     set_budget(&capacity->budgets[RESOURCE_CPUS], (uint64_t)get_nprocs(), settings->cpu_overcommit);
+}
+
+void capacity_reconfigure(struct capacity *capacity)
+{
+    const struct capacity_settings *settings = &capacity->host->settings->capacity;
+    struct hutch_budget *budgets = capacity->budgets;
+
+    set_budget(&budgets[RESOURCE_CPUS], budgets[RESOURCE_CPUS].host, settings->cpu_overcommit);
+    set_budget(&budgets[RESOURCE_MEMORY], settings->memory_mib ?: budgets[RESOURCE_MEMORY].host,
+               settings->memory_overcommit);
+    set_budget(&budgets[RESOURCE_DISK], budgets[RESOURCE_DISK].host, settings->disk_overcommit);
+    sample_now(capacity);
+}
+
+bool capacity_lacks(const struct capacity *capacity, enum resource resource)
+{
+    return resource == RESOURCE_MEMORY ? capacity->sample.memory_free_mib < FIRST_MEMORY_MIB
+                                       : capacity->sample.disk_free_mib < FIRST_DISK_MIB;
 }
 
 int capacity_start(struct capacity *capacity, struct error *err)

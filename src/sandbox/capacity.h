@@ -55,6 +55,7 @@ struct capacity {
     struct job job;
     bool sampling;
     uint64_t round;
+    ev_tstamp round_began;
     struct list rooms, weighing; /* those for the next round, and the worker's */
     uint64_t rooms_mib;          /* what the snapshots under way may yet write */
     uint64_t wanted_mib;         /* beyond the reserve, in this round */
@@ -68,6 +69,15 @@ struct capacity {
 void capacity_init(struct capacity *capacity, struct host *host);
 int capacity_start(struct capacity *capacity, struct error *err);
 void capacity_fini(struct capacity *capacity);
+
+/* Follows a change of the settings. New reserves count from the next sample, which it starts. */
+void capacity_reconfigure(struct capacity *capacity);
+
+/* Whether the last sample found too little memory, or disk, for even one more machine. */
+bool capacity_lacks(const struct capacity *capacity, enum resource resource);
+
+/* Gives each claim that is waiting its answer now. */
+void capacity_end_waits(struct capacity *capacity);
 
 /* Fails with `too_large` if such a machine would not fit even if it were the only one. */
 int capacity_check_size(struct capacity *capacity, struct vmm_size size, struct error *err);

@@ -197,12 +197,12 @@ static const struct step steps[] = {
 
 struct plan create_plan(void)
 {
-    return PLAN(steps);
+    return PLAN(steps, "create", "destroy");
 }
 
 struct plan create_plan_of_machine(void)
 {
-    return (struct plan){steps, ARRAY_SIZE(steps) - 1};
+    return (struct plan){steps, ARRAY_SIZE(steps) - 1, "create", "destroy"};
 }
 
 /* Outcomes. */
@@ -238,6 +238,7 @@ static void open_for_business(struct sandbox *sandbox)
 
     sandbox_run(sandbox);
     sandbox->uses.changed = info->origin != NULL;
+    histogram_add(&sandbox->host->creates[info->source], info->start_us * 1000);
     events_emit(&sandbox->host->events, "sandbox.created", sandbox_actor(sandbox, info->caller),
                 info->id, "name", info->name, "image", info->image, "snapshot", info->origin,
                 "source", rpc_enum_name(&rpc_enum_source, info->source), "machine",

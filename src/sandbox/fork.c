@@ -135,7 +135,7 @@ int fork_start(struct fork *fork, struct sandbox *parent, struct error *err)
     if (params->names.count && params->names.count != fork->count)
         return error_set(err, HUTCH_ERR_INVALID_ARGUMENT, "%zu names were given for %zu copies",
                          params->names.count, fork->count);
-    if (tasks_check_room(parent, err) < 0)
+    if (host_check_open(parent->host, err) < 0 || tasks_check_room(parent, err) < 0)
         return -1;
     fork->host = parent->host;
     fork->children = mem_zalloc(fork->count * sizeof *fork->children);

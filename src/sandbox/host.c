@@ -4,6 +4,7 @@
 #include "base/fs.h"
 #include "base/mem.h"
 #include "base/spawn.h"
+#include "base/text.h"
 #include "sandbox/ending.h"
 #include "sandbox/probe.h"
 #include "sandbox/recover.h"
@@ -102,6 +103,8 @@ static struct host *host_new(struct ev_loop *loop, const struct settings *settin
     host->settings = settings;
     host->loop = loop;
     host->engine = (struct engine){.loop = loop, .time_scale = settings->time_scale};
+    host->engine.timings = &host->timings;
+    timings_init(&host->timings);
     host->restores_allowed = RESTORES_PER_CPU * (unsigned)get_nprocs();
     list_init(&host->restores_waiting);
     vault_init(&host->vault);
@@ -152,6 +155,39 @@ uint64_t host_due_us(const struct host *host, size_t ahead)
     return clock_steady_us() + (uint64_t)(engine_seconds(&host->engine, ahead * PLACE_MS) * 1e6);
 }
 
+void host_reconfigure(struct host *host, const struct settings *before)
+{
+    const struct settings *now = host->settings;
+
+    capacity_reconfigure(&host->capacity);
+    postmortems_review(&host->postmortems);
+    network_review_ceilings(host);
+    if (now->pool_size != before->pool_size || !text_equal(now->image, before->image) ||
+        memcmp(&now->size, &before->size, sizeof now->size) != 0)
+        pools_reconfigure(&host->pools);
+    if (now->pool_memory_mib < host->capacity.budgets[RESOURCE_MEMORY].pooled ||
+        now->vmm.disk_mib_per_s != before->vmm.disk_mib_per_s ||
+        now->vmm.disk_iops != before->vmm.disk_iops)
+        pools_renew(&host->pools);
+}
+
+void host_drain(struct host *host, bool draining)
+{
+    host->draining = draining;
+    if (draining) {
+        capacity_end_waits(&host->capacity);
+        pools_renew(&host->pools);
+    }
+    pools_review(&host->pools);
+}
+
+int host_check_open(const struct host *host, struct error *err)
+{
+    return host->draining ? error_set(err, HUTCH_ERR_UNAVAILABLE,
+                                      "the daemon is draining, and starts no virtual machines")
+                          : 0;
+}
+
 static void stop_sandboxes(struct host *host)
 {
     list_each (sandbox, &host->sandboxes.all, struct sandbox, node)
@@ -200,5 +236,6 @@ void host_free(struct host *host)
     events_fini(&host->events);
     net_close(host->net);
     vmm_host_fini(&host->vmm);
+    timings_fini(&host->timings);
     free(host);
 }

@@ -44,6 +44,10 @@ struct host {
     unsigned restores_allowed;
     struct list restores_waiting;
 
+    struct timings timings;
+    struct histogram creates[HUTCH_SOURCE_BOOT + 1];
+
+    bool draining; /* see host_drain() */
     bool stopping, keeping;
 };
 
@@ -61,6 +65,16 @@ struct host *host_probe(struct ev_loop *loop, const struct settings *settings, s
 
 /* A place in a queue: that of one who comes now, with so many of its own ahead of it. */
 uint64_t host_due_us(const struct host *host, size_t ahead);
+
+/* Follows a change of the settings from what they were `before`. */
+void host_reconfigure(struct host *host, const struct settings *before);
+
+/*
+ * While it drains, a host admits no machine: none for a create, for a pool, or for a sandbox that
+ * is suspended. Those that it has admitted go on.
+ */
+void host_drain(struct host *host, bool draining);
+int host_check_open(const struct host *host, struct error *err);
 
 /*
  * Begins to let go of everything. Sandboxes that are not ephemeral are left for the next daemon if

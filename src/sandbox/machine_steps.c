@@ -379,13 +379,15 @@ static const struct step proceed_steps[] = {
 };
 /* clang-format on */
 
-const struct plan machine_boot_plan = {boot_steps, ARRAY_SIZE(boot_steps)};
-const struct plan machine_restore_plan = {restore_steps, ARRAY_SIZE(restore_steps)};
-const struct plan machine_save_plan = {save_steps, ARRAY_SIZE(save_steps)};
-const struct plan machine_warm_plan = {warm_steps, ARRAY_SIZE(warm_steps)};
-const struct plan machine_rest_plan = {rest_steps, ARRAY_SIZE(rest_steps)};
-const struct plan machine_pause_plan = {pause_steps, ARRAY_SIZE(pause_steps)};
-const struct plan machine_halt_plan = {halt_steps, ARRAY_SIZE(halt_steps)};
-const struct plan machine_dump_plan = {dump_steps, ARRAY_SIZE(dump_steps)};
-const struct plan machine_proceed_plan = {proceed_steps, ARRAY_SIZE(proceed_steps)};
-const struct plan machine_assign_plan = {assign_steps, ARRAY_SIZE(assign_steps)};
+const struct plan machine_boot_plan = {boot_steps, ARRAY_SIZE(boot_steps), "machine.boot"};
+const struct plan machine_restore_plan = {restore_steps, ARRAY_SIZE(restore_steps),
+                                          "machine.restore", "machine.destroy"};
+const struct plan machine_save_plan = {save_steps, ARRAY_SIZE(save_steps), "machine.save"};
+const struct plan machine_warm_plan = {warm_steps, ARRAY_SIZE(warm_steps), "machine.warm"};
+const struct plan machine_rest_plan = {rest_steps, ARRAY_SIZE(rest_steps), "machine.rest"};
+const struct plan machine_pause_plan = {pause_steps, ARRAY_SIZE(pause_steps), "machine.pause"};
+const struct plan machine_halt_plan = {halt_steps, ARRAY_SIZE(halt_steps), "machine.halt"};
+const struct plan machine_dump_plan = {dump_steps, ARRAY_SIZE(dump_steps), "machine.dump"};
+const struct plan machine_proceed_plan = {proceed_steps, ARRAY_SIZE(proceed_steps),
+                                          "machine.proceed"};
+const struct plan machine_assign_plan = {assign_steps, ARRAY_SIZE(assign_steps), "machine.assign"};

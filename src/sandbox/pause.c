@@ -50,7 +50,7 @@ static int begin_pause(struct task *task, struct plan *plan, struct error *err)
     const struct hutch_sandbox *info = task->sandbox->info;
 
     if (info->state == HUTCH_STATE_RUNNING)
-        *plan = PLAN(pause_steps);
+        *plan = PLAN(pause_steps, "pause");
     else if (task->hold && !info->held)
         *plan = (struct plan){&pause_steps[1], 1};
     return sandbox_check_alive(task->sandbox, err);
@@ -82,7 +82,7 @@ static const struct step resume_steps[] = {
     {"record", .run = record_resume},
 };
 
-const struct plan pause_resume_plan = {resume_steps, ARRAY_SIZE(resume_steps)};
+const struct plan pause_resume_plan = {resume_steps, ARRAY_SIZE(resume_steps), "unpause"};
 
 static const struct step adopt_steps[] = {
     {"align", .run = pause_restore},
@@ -90,7 +90,7 @@ static const struct step adopt_steps[] = {
 
 static int begin_adopt(struct task *task, struct plan *plan, struct error *err)
 {
-    *plan = PLAN(adopt_steps);
+    *plan = PLAN(adopt_steps, "adopt");
     return sandbox_check_alive(task->sandbox, err);
 }
 

@@ -159,7 +159,7 @@ static void discard(struct spare *spare)
     if (op_busy(&spare->op))
         op_cancel(&spare->op, &why);
     else
-        op_undo(&spare->op, PLAN(fill_steps), on_discarded);
+        op_undo(&spare->op, PLAN(fill_steps, "pool.fill", "pool.discard"), on_discarded);
 }
 
 static void on_filled(struct op *op, const struct error *err)
@@ -212,7 +212,7 @@ static int grow(struct pool *pool, struct error *err)
     list_append(&pool->spares, &spare->node);
     pool->count++;
     op_init(&spare->op, &host->engine, "pool");
-    op_start(&spare->op, PLAN(fill_steps), on_filled);
+    op_start(&spare->op, PLAN(fill_steps, "pool.fill", "pool.discard"), on_filled);
     return 0;
 }
 
@@ -336,9 +336,11 @@ static struct machine *take_from(struct pool *pool, const struct image *image)
         machine = take_ptr(spare->machine);
         spare_free(spare);
         pool->info.hits++;
+        pool->pools->hits++;
         return machine;
     }
     pool->info.misses++;
+    pool->pools->misses++;
     return NULL;
 }
 
@@ -420,17 +422,26 @@ static int apply(struct pools *pools, struct snapshot *snapshot,
         list_init(&pool->spares);
         list_append(&pools->all, &pool->node);
     }
+    pool->standard = false;
     resize(pool, params->size);
     if (params->size > 0)
         *info = pool->info;
     return 0;
 }
 
+static char *key_of(const struct hutch_pool *info)
+{
+    bool others = !text_equal(info->tenant, DEFAULT_TENANT);
+
+    return mem_strdup(info->snapshot)
+               ?: mem_printf("%s %u %u %u%s%s", info->image, info->cpus, info->memory_mib,
+                             info->disk_mib, others ? " " : "", others ? info->tenant : "");
+}
+
 int pools_set(struct pools *pools, const char *caller, const struct hutch_pool_set_params *params,
               struct hutch_pool *info, struct error *err)
 {
     struct actor actor = {params->tenant ?: DEFAULT_TENANT, caller};
-    bool others = !text_equal(actor.tenant, DEFAULT_TENANT);
     struct snapshot *snapshot = NULL;
     auto_free char *key = NULL;
 
@@ -444,9 +455,7 @@ int pools_set(struct pools *pools, const char *caller, const struct hutch_pool_s
     }
     if (apply(pools, snapshot, params, info, err) < 0)
         return -1;
-    key = snapshot ? mem_strdup(info->snapshot)
-                   : mem_printf("%s %u %u %u%s%s", info->image, info->cpus, info->memory_mib,
-                                info->disk_mib, others ? " " : "", others ? actor.tenant : "");
+    key = key_of(info);
     /* A size of 0 is stored too if it may be overriding the settings. */
     if (snapshot && params->size == 0)
         store_delete(pools->host->store, STORE_POOLS, key);
@@ -471,11 +480,38 @@ static void load_pool(void *arg, void *value)
         log_warn("pool not restored", "image", params->image, "error", err.message);
 }
 
+static int apply_standard(struct pools *pools, struct hutch_pool *info, struct error *err)
+{
+    const struct settings *settings = pools->host->settings;
+    struct hutch_pool_set_params params = {.size = settings->pool_size};
+    int result = apply(pools, NULL, &params, info, err);
+    struct pool *standard =
+        find_for_image(pools, DEFAULT_TENANT, settings->image, settings->size, false);
+
+    list_each (pool, &pools->all, struct pool, node) {
+        if (pool == standard)
+            pool->standard = true;
+        else if (pool->standard)
+            resize(pool, 0);
+    }
+    return result;
+}
+
+void pools_reconfigure(struct pools *pools)
+{
+    auto_free char *key = NULL;
+    struct hutch_pool info;
+    struct error err;
+
+    if (apply_standard(pools, &info, &err) < 0)
+        log_warn("pool not set", "image", info.image, "error", err.message);
+    key = key_of(&info);
+    store_delete(pools->host->store, STORE_POOLS, key);
+}
+
 int pools_load(struct pools *pools, struct error *err)
 {
-    struct hutch_pool_set_params standard = {.size = pools->host->settings->pool_size};
-
-    if (apply(pools, NULL, &standard, &(struct hutch_pool){0}, err) < 0)
+    if (apply_standard(pools, &(struct hutch_pool){0}, err) < 0)
         return -1;
     return store_load(pools->host->store, STORE_POOLS, load_pool, pools, err);
 }

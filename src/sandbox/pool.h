@@ -20,6 +20,7 @@ struct pool {
     struct list node;
     struct list spares; /* filling or ready, oldest first */
     uint32_t count;
+    bool standard; /* it is there because of the settings, not of a caller */
     ev_tstamp retry_at;
     struct error problem;
 };
@@ -29,12 +30,16 @@ struct pools {
     struct list all;
     struct list leaving; /* spares that are being destroyed */
     ev_timer review;
+    uint64_t hits, misses; /* of all pools, those that are gone included */
 };
 
 void pools_init(struct pools *pools, struct host *host);
 
 /* Sets up the pool from the settings, and then those that callers have set. Blocks. */
 int pools_load(struct pools *pools, struct error *err);
+
+/* Makes the pool from the settings what they now say, even if a caller had set it. */
+void pools_reconfigure(struct pools *pools);
 
 /* Destroys them all. pools_idle() says when that is done. */
 void pools_stop(struct pools *pools);

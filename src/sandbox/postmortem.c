@@ -47,6 +47,11 @@ static void on_expiry(struct ev_loop *loop, ev_timer *watcher, int events)
     }
 }
 
+void postmortems_review(struct postmortems *postmortems)
+{
+    ev_feed_event(postmortems->host->loop, &postmortems->expiry, EV_TIMER);
+}
+
 static void keep(void *arg, void *row)
 {
     struct postmortems *postmortems = arg;
@@ -54,7 +59,7 @@ static void keep(void *arg, void *row)
     if (postmortems->count == POSTMORTEMS_MAX)
         drop(postmortems, first_to_go(postmortems, ((struct stored_postmortem_row *)row)->tenant));
     postmortems->rows[postmortems->count++] = row;
-    ev_feed_event(postmortems->host->loop, &postmortems->expiry, EV_TIMER);
+    postmortems_review(postmortems);
 }
 
 void postmortems_init(struct postmortems *postmortems, struct host *host)

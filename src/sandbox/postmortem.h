@@ -17,6 +17,9 @@ void postmortems_init(struct postmortems *postmortems, struct host *host);
 int postmortems_load(struct postmortems *postmortems, struct error *err);
 void postmortems_fini(struct postmortems *postmortems);
 
+/* Soon after this, those that have been kept for long enough are dropped. */
+void postmortems_review(struct postmortems *postmortems);
+
 /* `logs` must have a failure, and is copied. */
 void postmortems_add(struct postmortems *postmortems, const struct hutch_sandbox *sandbox,
                      const struct hutch_logs *logs);

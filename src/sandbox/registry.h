@@ -5,12 +5,15 @@
 #include "base/list.h"
 #include "base/map.h"
 
+#include <hutch/types.h>
+
 struct sandbox;
 
 struct registry {
     struct list all; /* oldest first */
     struct map by_name, by_key, by_order;
     uint64_t last_order;
+    uint32_t in_state[HUTCH_STATE_SUSPENDED + 1];
     size_t creating_weight; /* of all tenants; see request_weight() */
 };
 

@@ -311,7 +311,7 @@ static int begin_recovery(struct task *task, struct plan *plan, struct error *er
     struct task salvaging = {
         .caller = CALLER_DAEMON, .purpose = HUTCH_SNAPSHOT_KIND_SALVAGE, .disk_only = true};
 
-    *plan = PLAN(steps);
+    *plan = PLAN(steps, "recover");
     if (task->sandbox->machine)
         task->scratch.salvage = capture_new(task->sandbox, &salvaging, err);
     return 0;

@@ -29,6 +29,8 @@ void sandbox_enter(struct sandbox *sandbox, enum hutch_state state)
     if (sandbox->info->state == HUTCH_STATE_DESTROYING)
         return;
     assert(next_states[sandbox->info->state] & 1U << state);
+    sandbox->host->sandboxes.in_state[sandbox->info->state]--;
+    sandbox->host->sandboxes.in_state[state]++;
     sandbox->info->state = state;
 }
 
@@ -99,6 +101,7 @@ struct sandbox *sandbox_new(struct host *host, struct stored_sandbox_row *row,
     checkpoints_init(sandbox);
     expiry_init(sandbox);
     registry_add(&host->sandboxes, sandbox);
+    host->sandboxes.in_state[sandbox->info->state]++;
     return sandbox;
 }
 
@@ -142,6 +145,7 @@ void sandbox_free(struct sandbox *sandbox, const struct error *why)
         lineage_bury(sandbox->host, sandbox->info);
     sandbox_answer(sandbox, &sandbox->gone, NULL);
 
+    sandbox->host->sandboxes.in_state[sandbox->info->state]--;
     ending_forget(sandbox);
     policy_free(sandbox->policy);
     rpc_value_free(sandbox->grants);

@@ -53,6 +53,7 @@ static void begin(struct sandbox *sandbox, struct task *task)
     } else {
         sandbox->task = task;
         sandbox->info->operation = task->kind->name;
+        plan.name = plan.name ?: task->kind->name;
         op_start(&sandbox->op, plan, on_plan_done);
     }
 }

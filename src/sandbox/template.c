@@ -232,7 +232,7 @@ static void on_evicted(struct op *op, const struct error *err)
 static void evict(struct template_entry *entry)
 {
     entry->ready = entry->on_disk = false;
-    op_start(&entry->op, PLAN(evict_steps), on_evicted);
+    op_start(&entry->op, PLAN(evict_steps, "template.evict"), on_evicted);
 }
 
 static void trim(struct templates *templates)
@@ -294,14 +294,14 @@ static void on_checked(struct op *op, const struct error *err)
     } else if (is_awaited(entry)) {
         entry->on_disk = false;
         entry->began_us = clock_steady_us();
-        op_start(op, PLAN(build_steps), on_built);
+        op_start(op, PLAN(build_steps, "template.build"), on_built);
     }
     trim(entry->templates);
 }
 
 static void prepare(struct template_entry *entry)
 {
-    op_start(&entry->op, PLAN(check_steps), on_checked);
+    op_start(&entry->op, PLAN(check_steps, "template.check"), on_checked);
 }
 
 /* Use. */

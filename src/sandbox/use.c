@@ -158,7 +158,7 @@ static const struct step survey_steps[] = {
 static int begin_survey(struct task *task, struct plan *plan, struct error *err)
 {
     if (task->sandbox->info->state == HUTCH_STATE_RUNNING)
-        *plan = PLAN(survey_steps);
+        *plan = PLAN(survey_steps, "survey");
     return sandbox_check_alive(task->sandbox, err);
 }
 

@@ -2,7 +2,8 @@
 
 #include "base/text.h"
 
-static const char *const activity_patterns[] = {"connection", "exec", "file", "net", "port", "secret.used"};
+static const char *const activity_patterns[] = {"connection", "exec", "file",
+                                                "net",        "port", "secret.used"};
 static const struct hutch_strings activity = {activity_patterns, ARRAY_SIZE(activity_patterns)};
 
 static bool covers(const char *pattern, const char *kind)

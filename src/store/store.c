@@ -324,3 +324,8 @@ void store_close(struct store *store)
     free(store->path);
     free(store);
 }
+
+bool store_is_failing(const struct store *store)
+{
+    return store->failing;
+}

@@ -55,3 +55,6 @@ void store_delete(struct store *store, enum store_table table, const char *key);
 
 /* Calls the waiter when the changes made in this turn of the loop are committed, or have failed. */
 void store_wait(struct store *store, struct store_waiter *waiter);
+
+/* Whether the last commit failed. */
+bool store_is_failing(const struct store *store);

@@ -218,6 +218,11 @@ void trail_wake(struct trail *trail)
     workers_submit(trail->worker, &trail->job);
 }
 
+bool trail_is_failing(const struct trail *trail)
+{
+    return trail && trail->failing;
+}
+
 static void on_retry(struct ev_loop *loop, ev_timer *watcher, int events)
 {
     trail_wake(container_of(watcher, struct trail, retry));

@@ -10,6 +10,7 @@
 #include "base/error.h"
 
 #include <ev.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 struct trail_settings {
@@ -24,6 +25,9 @@ struct trail *trail_open(struct ev_loop *loop, struct trail_settings settings,
 
 /* Says that the history has grown. */
 void trail_wake(struct trail *trail);
+
+/* Whether the last write failed. It may be NULL. */
+bool trail_is_failing(const struct trail *trail);
 
 /* Waits for the latest events to be written, but leaves a long backlog to the next daemon. */
 void trail_close(struct trail *trail);

@@ -124,10 +124,15 @@ static int set_ceiling(struct terms *terms, const char *value, struct error *err
 
 static int unknown_key(const char *key, const char *const *known, size_t count, struct error *err)
 {
+    struct nearest nearest = {key};
     auto_buf struct buf keys = {0};
 
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
+        text_offer(&nearest, known[i]);
         buf_printf(&keys, "%s%s", i ? ", " : "", known[i]);
+    }
+    if (nearest.best)
+        return refuse(err, "there is no such key; did you mean '%s'?", nearest.best);
     return refuse(err, "there is no such key; there are %s", buf_text(&keys));
 }
 
@@ -244,6 +249,59 @@ const struct policy *tenancy_ceiling(const struct tenancy *tenancy, const char *
     const struct terms *own = map_get(&tenancy->by_tenant, map_text(tenant));
 
     return (own && own->has_ceiling ? own : &tenancy->standard)->ceiling;
+}
+
+/* Comparing. */
+
+static bool same_groups(struct groups a, struct groups b)
+{
+    return a.count == b.count && (!a.count || !memcmp(a.items, b.items, a.count * sizeof(gid_t)));
+}
+
+static bool same_ceiling(const struct policy *a, const struct policy *b)
+{
+    if (!a || !b || a->allow.count != b->allow.count)
+        return a == b;
+    for (size_t i = 0; i < a->allow.count; i++) {
+        if (!text_equal(a->allow.items[i], b->allow.items[i]))
+            return false;
+    }
+    return true;
+}
+
+/* `b` is NULL for a section that only one side has. */
+static void compare_terms(const struct terms *a, const struct terms *b, struct buf *names)
+{
+    static const struct terms absent;
+    auto_free char *section = mem_printf("tenant%s%s", a->tenant ? "." : "s", a->tenant ?: "");
+
+    b = b ?: &absent;
+    if (!same_groups(a->members, b->members))
+        buf_printf(names, "%s.groups ", section);
+    for (enum quota quota = 0; quota < QUOTAS; quota++) {
+        if (a->quotas[quota] != b->quotas[quota] ||
+            (a->tenant && a->has_quota[quota] != b->has_quota[quota]))
+            buf_printf(names, "%s.%s ", section, quota_kinds[quota].key);
+    }
+    if (!same_ceiling(a->ceiling, b->ceiling) || (a->tenant && a->has_ceiling != b->has_ceiling))
+        buf_printf(names, "%s.egress ", section);
+}
+
+void tenancy_compare(const struct tenancy *a, const struct tenancy *b, struct buf *names)
+{
+    if (!same_groups(a->socket_group, b->socket_group))
+        buf_printf(names, "daemon.socket_group ");
+    for (enum hutch_role role = HUTCH_ROLE_USER; role <= HUTCH_ROLE_OPERATOR; role++) {
+        if (!same_groups(a->roles[role], b->roles[role]))
+            buf_printf(names, "roles.%s ", rpc_enum_role.names[role]);
+    }
+    compare_terms(&a->standard, &b->standard, names);
+    list_each (terms, &a->named, struct terms, node)
+        compare_terms(terms, map_get(&b->by_tenant, map_text(terms->tenant)), names);
+    list_each (terms, &b->named, struct terms, node) {
+        if (!map_get(&a->by_tenant, map_text(terms->tenant)))
+            compare_terms(terms, NULL, names);
+    }
 }
 
 /* Life cycle. */

@@ -77,3 +77,6 @@ uint64_t tenancy_quota(const struct tenancy *tenancy, const char *tenant, enum q
 
 /* NULL if it may grant anything. */
 const struct policy *tenancy_ceiling(const struct tenancy *tenancy, const char *tenant);
+
+/* Adds each setting that differs, as a flag spells it, with a space after it. */
+void tenancy_compare(const struct tenancy *a, const struct tenancy *b, struct buf *names);

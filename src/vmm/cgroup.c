@@ -202,6 +202,11 @@ int cgroup_create(const struct cgroup_parent *parent, const char *folder, const 
     return set_limits(parent, name, limits, err);
 }
 
+bool cgroup_exists(const char *folder)
+{
+    return access(fs_path("%s/" LINKS "/0", folder), F_OK) == 0;
+}
+
 static int join_one(void *links, const char *name, struct error *err)
 {
     /* Moving one thread, which v1 allows, spares a wait for the kernel's RCU grace period. */
@@ -215,7 +220,7 @@ int cgroup_join(const char *folder, struct error *err)
     char *links = (char *)fs_path("%s/" LINKS, folder);
 
     /* With the first link there, the listing below cannot be empty. */
-    if (access(fs_path("%s/0", links), F_OK) < 0)
+    if (!cgroup_exists(folder))
         return error_sys(err, "cannot find the cgroup of %s", folder);
     return fs_each(links, join_one, links, err);
 }

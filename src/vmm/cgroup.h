@@ -46,6 +46,9 @@ void cgroup_parent_bound_memory(const struct cgroup_parent *parent, uint64_t *to
 int cgroup_create(const struct cgroup_parent *parent, const char *folder, const char *id,
                   const struct cgroup_limits *limits, struct error *err);
 
+/* Whether the machine has a group now. */
+bool cgroup_exists(const char *folder);
+
 /* Moves the caller, which must have one thread, into the groups. */
 int cgroup_join(const char *folder, struct error *err);
 

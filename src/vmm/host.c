@@ -73,6 +73,14 @@ static uint64_t measure_clock_rate_khz(void)
     return (end.cycles - start.cycles) * 1000000 / (end.ns - start.ns);
 }
 
+int vmm_check_settings(const struct vmm_settings *settings, struct error *err)
+{
+    if (settings->backend && !vmm_backend_find(settings->backend))
+        return error_set(err, HUTCH_ERR_INVALID_ARGUMENT, "there is no back end called '%s'",
+                         settings->backend);
+    return 0;
+}
+
 int vmm_host_init(struct vmm_host *host, struct ev_loop *loop, const struct vmm_settings *settings,
                   const char *state_dir, const char *kernel, const char *initramfs,
                   struct error *err)
@@ -88,10 +96,8 @@ int vmm_host_init(struct vmm_host *host, struct ev_loop *loop, const struct vmm_
     text_repair(host->system.release);
     host->clock_rate_khz = measure_clock_rate_khz();
 
-    if (settings->backend && !vmm_backend_find(settings->backend))
-        return error_set(err, HUTCH_ERR_INVALID_ARGUMENT, "there is no back end called '%s'",
-                         settings->backend);
-    if (spawn_find_own("hutch-jail", host->jailer, err) < 0 ||
+    if (vmm_check_settings(settings, err) < 0 ||
+        spawn_find_own("hutch-jail", host->jailer, err) < 0 ||
         fs_make_dirs(host->folder, 0700, err) < 0 ||
         cgroup_parent_init(&host->cgroups, settings->cgroup_parent, err) < 0)
         return -1;

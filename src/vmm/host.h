@@ -45,6 +45,8 @@ struct vmm_host {
     uint64_t clock_rate_khz;
 };
 
+int vmm_check_settings(const struct vmm_settings *settings, struct error *err);
+
 /* These block. What they are given must outlive the host, which must start out zeroed. */
 int vmm_host_init(struct vmm_host *host, struct ev_loop *loop, const struct vmm_settings *settings,
                   const char *state_dir, const char *kernel, const char *initramfs,

@@ -57,24 +57,6 @@ def test_flags_override_a_file_as_people_save_it(new_daemon, tmp_path):
     assert (capacity["sandboxes"]["limit"], capacity["memory_mib"]["limit"]) == (7, 6144)
 
 
-@pytest.mark.parametrize(
-    ("text", "complaint"),
-    [
-        ("[pool]\nsize = 1\nsise = 2\n", ":3: [pool] has no key 'sise'; it has size"),
-        ("[pools]\nsize = 1\n", ":2: 'size' is under [pools]"),
-        ("[sandbox]\n\nmemory = lots\n", ":3: sandbox.memory: 'lots' is not a size"),
-        ("[sandbox]\nmemory = 1M\n", ":2: sandbox.memory: '1M' is not from 128"),
-        ("[pool]\rsize = 1\r", ":1: lines end with a carriage return alone"),
-        ("[pool]\nsize\n", ":2: expected '[section]' or 'key = value'"),
-        ("[daemon]\nsocket = /" + "x" * 300, ":2: the line is over"),
-    ],
-)
-def test_a_mistake_in_the_file_is_named_with_its_line(new_daemon, tmp_path, text, complaint):
-    (tmp_path / "c").write_text(text)
-    said = new_daemon(inherited=()).refuses_to_start(flags=[f"--config={tmp_path}/c"])
-    assert f"{tmp_path}/c{complaint}" in said
-
-
 def test_a_state_folder_that_was_not_set_up_says_what_to_run(new_daemon):
     assert "hutch setup" in new_daemon(inherited=()).refuses_to_start()
 

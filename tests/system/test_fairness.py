@@ -44,7 +44,9 @@ def test_stuck_imports_leave_room_for_another_connection_and_another_tenant(new_
     assert "one connection may have only 2 imports" in stall(act_for(daemon, "a"))
     stall(act_for(daemon, "a"))
     third = act_for(daemon, "a")
-    assert "one tenant may have only 4" in third.wait_error(images.send(third, archive, "x")).message
+    assert (
+        "one tenant may have only 4" in third.wait_error(images.send(third, archive, "x")).message
+    )
     other = act_for(daemon, "b")
     assert other.wait(images.send(other, archive, "x"))["name"] == "x"
 
@@ -123,7 +125,9 @@ def test_half_sent_frames_cannot_fill_the_daemon(new_daemon):
 def test_costly_questions_have_a_share(daemon):
     greedy = daemon.connect()
     waits = [greedy.send("event.read", after=1 << 60, wait_ms=60000) for _ in range(1000)]
-    greedy.socket.sendall(b"".join(msgpack.packb([0, 5000 + i, "space.usage", []]) for i in range(20)))
+    greedy.socket.sendall(
+        b"".join(msgpack.packb([0, 5000 + i, "space.usage", []]) for i in range(20))
+    )
     greedy.pump_until(lambda: len(greedy.replies) == 20)
     assert {error["code"] for error, _ in greedy.replies.values() if error} == {"busy"}
     assert not set(waits) & set(greedy.replies)

@@ -68,7 +68,9 @@ def test_who_may_act_for_whom(new_daemon):
                 client.call("connection.assume", tenant=tenant)
                 assert standing(client) == ("user", tenant, "uid:1500")
             else:
-                assert client.refused("connection.assume", tenant=tenant).code == "permission_denied"
+                assert (
+                    client.refused("connection.assume", tenant=tenant).code == "permission_denied"
+                )
                 assert standing(client) == before
 
 

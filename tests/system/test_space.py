@@ -15,6 +15,7 @@ from harness import images, tally
 from harness.env import BUILD, PATIENCE, wait_until
 from harness.images import tool
 from harness.namespace import check, libc
+from harness.operations import troubles
 from harness.tenants import connect_as
 
 CLONE_NEWNS = 0x20000
@@ -218,8 +219,10 @@ def test_deleting_works_on_a_full_disk_and_templates_go_first(small):
     leave_free(small, 0)
     secret = {"name": "late", "value": b"0123456789abcdef", "binding": {"rules": ["example.com"]}}
     assert client.refused("secret.set", **secret).code == "no_space"
+    wait_until(lambda: troubles(client) >= {"disk", "database"}, "its health to show it")
     (small.state / "filler").unlink()
     wait_until(lambda: "changes are saved again" in small.log(), "a retry")
+    assert "database" not in troubles(client)
     small.stop()
     leave_free(small, 0)
     client = small.start(settings).connect()

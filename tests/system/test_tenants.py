@@ -42,7 +42,9 @@ def tries(schema, theirs, ours):
         fields = schema.fields(method)
         yield method, None, schema.params(method, **ours), None
         for key in filter(fields.__contains__, NAMING):
-            for name in filter(None, (theirs.get(key), MARK if key == "tenant" else f"{MARK}-thing")):
+            for name in filter(
+                None, (theirs.get(key), MARK if key == "tenant" else f"{MARK}-thing")
+            ):
                 yield method, key, schema.params(method, **ours), name
 
 

@@ -50,6 +50,26 @@ static void escaped_text_cannot_drive_a_terminal(void **state)
     assert_string_equal(buf_text(&out), "\\x1b[2J\\x00\\x0d\n\\x7f\\xc2\\x9b\\xff\\\"é");
 }
 
+static const char *nearest_to(const char *word)
+{
+    static const char *const keys[] = {"size", "memory", "memory_reserve", "log_level"};
+    struct nearest nearest = {word};
+
+    for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
+        text_offer(&nearest, keys[i]);
+    return nearest.best ?: "nothing";
+}
+
+static void a_misspelt_word_finds_its_nearest(void **state)
+{
+    assert_string_equal(nearest_to("szie"), "size");
+    assert_string_equal(nearest_to("MEMROY"), "memory");
+    assert_string_equal(nearest_to("memory-reserved"), "memory_reserve");
+    assert_string_equal(nearest_to("level"), "log_level");
+    assert_string_equal(nearest_to("colour"), "nothing");
+    assert_string_equal(nearest_to(""), "nothing");
+}
+
 int text_tests(void)
 {
     const struct CMUnitTest tests[] = {
@@ -57,6 +77,7 @@ int text_tests(void)
         cmocka_unit_test(a_name_is_safe_as_a_file_name),
         cmocka_unit_test(repair_keeps_what_is_sound),
         cmocka_unit_test(escaped_text_cannot_drive_a_terminal),
+        cmocka_unit_test(a_misspelt_word_finds_its_nearest),
     };
 
     return cmocka_run_group_tests_name("text", tests, NULL, NULL);
