@@ -148,10 +148,21 @@ static int share(struct op *op, struct error *err)
     return snapshot_finish(snapshot, err);
 }
 
+/* The two rows share a transaction. */
 static void record(struct op *op)
 {
-    snapshot_store(task_of(op)->snapshot, sandbox_of(op)->info->parent);
-    sandbox_await_store(op);
+    struct task *task = task_of(op);
+
+    snapshot_store(task->snapshot, task->sandbox->info->parent);
+    task->sandbox->next_parent = task->snapshot->info->id;
+    sandbox_record(op);
+}
+
+static void retract(struct op *op)
+{
+    sandbox_of(op)->next_parent = NULL;
+    sandbox_save(sandbox_of(op));
+    op_done(op, NULL);
 }
 
 static void enlist(struct op *op)
@@ -159,25 +170,22 @@ static void enlist(struct op *op)
     struct task *task = task_of(op);
 
     snapshot_enlist(task->snapshot);
-    sandbox_set_parent(task->sandbox, task->snapshot->info->id);
-    sandbox_save(task->sandbox);
+    sandbox_set_parent(task->sandbox, take_ptr(task->sandbox->next_parent));
     op_done(op, NULL);
 }
 
 /* Suspending. */
 
-/* The two rows share a transaction. */
 static void record_suspension(struct op *op)
 {
     struct task *task = task_of(op);
     struct sandbox *sandbox = task->sandbox;
 
-    snapshot_store(task->snapshot, sandbox->info->parent);
     sandbox->resting = snapshot_hold(task->snapshot);
     sandbox->info->held |= task->hold;
     sandbox->on_record = NULL;
     sandbox_enter(sandbox, HUTCH_STATE_SUSPENDED);
-    sandbox_record(op);
+    record(op);
 }
 
 static void retract_suspension(struct op *op)
@@ -189,8 +197,7 @@ static void retract_suspension(struct op *op)
     sandbox->info->held &= task->scratch.state != HUTCH_STATE_RUNNING;
     sandbox->on_record = sandbox->machine;
     sandbox_enter(sandbox, task->scratch.state);
-    sandbox_save(sandbox);
-    op_done(op, NULL);
+    retract(op);
 }
 
 static void read_meter(struct op *op)
@@ -219,13 +226,13 @@ static const struct step snapshot_steps[] = {
     {"time",    .run = take_times},
     {"seal",    .work = seal},
     {"settle",  .run = return_room},
-    {"record",  .run = record, .commits = true},
+    {"record",  .run = record, .undo = retract, .commits = true},
     {"enlist",  .run = enlist},
 };
 
 static const struct step share_steps[] = {
     {"share",  .work = share},
-    {"record", .run = record, .commits = true},
+    {"record", .run = record, .undo = retract, .commits = true},
     {"enlist", .run = enlist},
 };
 

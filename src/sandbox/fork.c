@@ -5,20 +5,18 @@
 #include "sandbox/create.h"
 #include "sandbox/ending.h"
 #include "sandbox/lineage.h"
+#include "sandbox/row.h"
 
 /* An empty list was given; an absent one was not. */
 #define given_or(list, inherited) ((list).items ? (list) : (inherited))
 
-static void finish_if_due(struct fork *fork)
+static void finish(struct fork *fork)
 {
-    auto_free struct fork_child *children = NULL;
+    auto_free struct fork_child *children = fork->children;
     struct snapshot *snapshot = fork->snapshot;
     struct host *host = fork->host;
     struct error failure = fork->failure;
 
-    if (failure.code ? fork->living > 0 : fork->starting > 0)
-        return;
-    children = fork->children;
     for (size_t i = 0; i < fork->count; i++)
         list_remove(&children[i].gone.node);
     if (snapshot)
@@ -27,11 +25,26 @@ static void finish_if_due(struct fork *fork)
     snapshot_release(snapshot);
 }
 
+/* The next daemon would destroy a provisional child. The rows share a transaction. */
+static void set_provisional(struct fork *fork, bool provisional)
+{
+    for (size_t i = 0; i < fork->count; i++) {
+        struct sandbox *child = fork->children[i].sandbox;
+
+        if (child && child->row->provisional != provisional) {
+            child->row->provisional = provisional;
+            sandbox_save(child);
+        }
+    }
+}
+
 static void give_up(struct fork *fork, const struct error *why)
 {
     if (fork->failure.code)
         return;
     fork->failure = *why;
+    list_remove(&fork->confirmed.node);
+    set_provisional(fork, true);
     for (size_t i = 0; i < fork->count; i++) {
         struct fork_child *child = &fork->children[i];
 
@@ -39,6 +52,27 @@ static void give_up(struct fork *fork, const struct error *why)
         if (child->sandbox && (list_linked(&child->started.node) ||
                                child->sandbox->info->state != HUTCH_STATE_CREATING))
             sandbox_destroy(child->sandbox, fork->actor.caller, "cancelled");
+    }
+}
+
+static void on_confirmed(struct store_waiter *waiter, const struct error *err)
+{
+    struct fork *fork = container_of(waiter, struct fork, confirmed);
+
+    if (err)
+        give_up(fork, err);
+    else
+        finish(fork);
+}
+
+static void finish_if_due(struct fork *fork)
+{
+    if (fork->failure.code && fork->living == 0) {
+        finish(fork);
+    } else if (!fork->failure.code && fork->starting == 0) {
+        set_provisional(fork, false);
+        fork->confirmed.done = on_confirmed;
+        store_wait(fork->host->store, &fork->confirmed);
     }
 }
 
@@ -77,6 +111,7 @@ static void bear(struct fork *fork, struct fork_child *child,
         give_up(fork, &err);
         return;
     }
+    child->sandbox->row->provisional = true;
     list_append(&child->sandbox->started, &child->started.node);
     list_append(&child->sandbox->gone, &child->gone.node);
     fork->starting++;

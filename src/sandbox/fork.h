@@ -21,6 +21,7 @@ struct fork {
     struct host *host;
     struct task task;
     size_t starting, living;
+    struct store_waiter confirmed;
     struct error failure;
 };
 

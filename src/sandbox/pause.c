@@ -58,18 +58,17 @@ static int begin_pause(struct task *task, struct plan *plan, struct error *err)
 
 const struct task_kind task_pause = {"pause", begin_pause};
 
-/* The row is queued, but not waited for: if it is lost, the next call only wakes it again. */
+/* A call that only needs the guest does not wait for the row: the next would wake it again. */
 static void record_resume(struct op *op)
 {
     struct sandbox *sandbox = sandbox_of(op);
-    bool was_held = sandbox->info->held;
 
     sandbox->info->held = false;
     sandbox_enter(sandbox, HUTCH_STATE_RUNNING);
     use_touch(sandbox);
     sandbox_announce(task_of(op), "sandbox.resumed");
     usage_note(sandbox, "resumed");
-    if (was_held) {
+    if (!task_of(op)->unasked) {
         sandbox_record(op);
         return;
     }

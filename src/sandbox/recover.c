@@ -114,6 +114,8 @@ static void resume(struct sandbox *sandbox)
 
     if (sandbox->info->ephemeral)
         sandbox_destroy(sandbox, CALLER_DAEMON, "disconnected");
+    else if (sandbox->row->provisional)
+        sandbox_destroy(sandbox, CALLER_DAEMON, "cancelled");
     else if (sandbox_has_machine(sandbox))
         go_on(sandbox);
     else if (machine && sandbox->info->state == HUTCH_STATE_SUSPENDED && !sandbox->info->held)

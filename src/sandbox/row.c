@@ -43,6 +43,7 @@ void sandbox_save(struct sandbox *sandbox)
         info.failure = NULL;
         info.held = false;
     }
+    info.parent = sandbox->next_parent ?: info.parent;
     info.operation = info.problem = NULL;
     row.sandbox = &info;
     row.machine = machine ? machine->vmm.id : NULL;

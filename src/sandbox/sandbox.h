@@ -49,6 +49,7 @@ struct sandbox {
     struct store_waiter recorded;
     const struct machine *on_record; /* the one that its row names */
     bool reviving;                   /* its row is to say that `machine` runs */
+    const char *next_parent;         /* its row is to name this snapshot, not yet listed */
 
     struct list tasks; /* in order, the current one included */
     struct task *task;

@@ -186,7 +186,7 @@ class Rig:
             assert how == "fail" or result.code == "cancelled"
             states = {before, "failed"} if how == "fail" and step in FATAL_STEPS else {before}
             # An error that only says the row was not stored leaves the change in force.
-            states |= {after} if step == "commit" and name == "pause" else set()
+            states |= {after} if step == "commit" and name in ("pause", "unpause") else set()
             wait_until(self.settled, "it to be undone")
             assert len(self.client.sandboxes()) == len(self.client.snapshots(kind="manual")) == 1
             self.check(states, {self.sum})
@@ -294,6 +294,30 @@ def test_what_a_stall_or_a_crash_leaves_adds_up(rig):
     asleep, adopted = usage()[-2:]
     billed = int(adopted["details"]["running_ms"]) - int(asleep["details"]["running_ms"])
     assert billed < (adopted["time_ms"] - asleep["time_ms"]) / 2
+
+
+def test_a_crash_leaves_no_half_of_a_fork_or_a_snapshot(rig):
+    # One child runs, and the row of the other is stored. The first such step is the snapshot's.
+    rig.faults.arm(STALL, 3, only="record")
+    rig.box.send("sandbox.fork", count=2)
+    wait_until(rig.faults.struck, "the second child's row")
+    assert len(rig.client.sandboxes(state="running")) == 2
+    rig.restart()
+    wait_until(rig.settled, "the children to go")
+    assert len(rig.client.sandboxes()) == len(rig.client.snapshots()) == 1
+
+    children = rig.box.fork(count=2)
+    rig.stall("record", "snapshot.create", name="last")
+    rig.restart()
+    assert [child.through(rig.client).state() for child in children] == ["running"] * 2
+    last = rig.client.call("snapshot.get", snapshot="last")
+    assert rig.box.call("sandbox.get")["parent"] == last["id"]
+
+
+def test_a_resume_is_answered_only_once_it_is_stored(rig):
+    rig.box.call("sandbox.pause")
+    rig.faults.arm(FAIL, only="commit")
+    assert "injected" in rig.box.refused("sandbox.resume").message
 
 
 @pytest.mark.thorough
