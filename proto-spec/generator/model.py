@@ -20,6 +20,7 @@ FILES = (
     "image",
     "space",
     "tenant",
+    "operations",
     "daemon",
     "agent",
     "gate",
