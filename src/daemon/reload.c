@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/mem.h"
+#include "base/paths.h"
 #include "base/text.h"
 #include "daemon/notify.h"
 #include "daemon/operations.h"
