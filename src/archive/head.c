@@ -27,7 +27,9 @@ static int check_env(struct hutch_pairs env, struct error *err)
 /* A gate looks for these in requests, so none may be common text, or stand for two secrets. */
 static int check_placeholders(struct hutch_pairs all, struct error *err)
 {
-    for (const struct hutch_pair *one = all.items; one < all.items + all.count; one++) {
+    for (size_t i = 0; i < all.count; i++) {
+        const struct hutch_pair *one = &all.items[i];
+
         if (!text_is_name(one->key) || !grant_is_placeholder(one->value))
             return refuse(err, "a placeholder is malformed");
         for (const struct hutch_pair *other = all.items; other < one; other++) {

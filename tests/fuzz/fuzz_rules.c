@@ -112,6 +112,16 @@ static bool compare(struct verdict given, struct verdict reversed, struct verdic
     return verdict_allows(given);
 }
 
+/* A lookup is allowed or not. The kind of access is that of whichever port was tried first. */
+static struct verdict look_up(const struct policy *policy, const char *name)
+{
+    struct verdict verdict = policy_lookup(policy, name);
+
+    if (verdict_allows(verdict))
+        verdict.access = HUTCH_ACCESS_OPAQUE;
+    return verdict;
+}
+
 static void explain(const struct policy *policy, const char *target, const char *method)
 {
     auto_buf struct buf reason = {0};
@@ -144,7 +154,7 @@ static void ask(const struct policies *policies, struct input line)
         struct policy_request request = {method, port % 2, name, port, target};
         bool sends = judge(policies, policy_request, &request);
         bool connects = judge(policies, policy_connect, name, port);
-        bool resolves = judge(policies, policy_lookup, name);
+        bool resolves = judge(policies, look_up, name);
 
         require(sends <= connects && connects <= resolves);
     }

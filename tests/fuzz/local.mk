@@ -54,7 +54,8 @@ fuzz: $(FUZZ_TARGETS:%=fuzz-run/%)
 fuzz-run/%: fuzz-build
 	@$(MKDIR_P) fuzz/corpus/$* fuzz/findings
 	cd fuzz && ./fuzzer --target=$* -max_total_time=$(FUZZ_SECONDS) -max_len=8192 -timeout=60 \
-		-dict=generated/fuzz/$*.dict -artifact_prefix=findings/$*- corpus/$* generated/fuzz/$*
+		-entropic_scale_per_exec_time=1 -dict=generated/fuzz/$*.dict \
+		-artifact_prefix=findings/$*- corpus/$* generated/fuzz/$*
 
 clean-fuzz:
 	rm -rf generated/fuzz

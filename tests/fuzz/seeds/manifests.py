@@ -43,6 +43,7 @@ def snapshots():
     yield "bad chunk size", manifest(chunk_size=0)
     yield "good head", b"h" + pack(head())
     yield "good head of a disk", b"h" + pack(head(memory=None))
+    yield "good head without placeholders", b"h" + pack(head(placeholders=None))
     yield "bad placeholder", b"h" + pack(head(placeholders={"a": "the"}))
 
 
