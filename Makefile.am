@@ -50,7 +50,9 @@ include src/daemon/local.mk
 include src/agent/local.mk
 include src/clients/c/local.mk
 include src/clients/python/local.mk
+include src/clients/typescript/local.mk
 include src/cli/local.mk
+include examples/local.mk
 include tests/local.mk
 include bench/local.mk
 include docs/local.mk

@@ -12,7 +12,7 @@ dist_doc_DATA = \
 	docs/python.md \
 	docs/guest.md docs/install.md docs/libhutch.md docs/performance.md docs/sandboxes.md \
 	docs/sleep.md docs/snapshots.md \
-	docs/security.md
+	docs/security.md docs/typescript.md
 
 # The reference is committed so that it can be read without a build, and checked so that it is true.
 reference: generated/api.md

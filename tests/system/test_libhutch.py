@@ -89,8 +89,9 @@ def next_release(installed, tmp_path_factory):
     return folder
 
 
-def run(program, lib, path, *argv, **options):
+def run(program, lib, path, *argv, tenant="", **options):
     env = os.environ | {"LD_LIBRARY_PATH": str(lib), "HUTCH_SOCKET": str(path)}
+    env["HUTCH_TENANT"] = tenant
     return subprocess.run(
         [program, *argv], env=env, capture_output=True, text=True, timeout=PATIENCE, **options
     )
@@ -104,6 +105,15 @@ def test_the_example_builds_with_pkg_config_and_streams(daemon, example):
     result = example(daemon.socket, "sh", "-c", "seq 100000; echo oops >&2; exit 3")
     assert (result.returncode, result.stderr) == (3, "oops\n")
     assert result.stdout.split() == [str(n + 1) for n in range(100000)]
+
+
+def test_the_example_acts_for_a_tenant_or_not_at_all(daemon, client, example):
+    made = example(daemon.socket, "hostname", tenant="initech").stdout.strip()
+    refused = example(daemon.socket, "hostname", tenant="no such")
+    assert (refused.returncode, refused.stdout) == (125, "")
+    client.call("connection.assume", tenant="initech")
+    events = client.call("event.read", kinds=["sandbox.created"])["events"]
+    assert [(event["tenant"], event["sandbox"]) for event in events] == [("initech", made)]
 
 
 def test_the_example_links_statically_too(daemon, installed):

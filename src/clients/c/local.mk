@@ -41,7 +41,7 @@ sharedexec_DATA = $(soname)
 pkgconfigdir = $(libdir)/pkgconfig
 pkgconfig_DATA = hutch.pc
 CLEANFILES += $(soname) hutch.pc
-EXTRA_DIST += src/clients/c/hutch.pc.in examples/c/run.c
+EXTRA_DIST += src/clients/c/hutch.pc.in
 
 install-exec-local: install-libhutch-link
 uninstall-local: uninstall-libhutch-link
