@@ -51,6 +51,7 @@ include src/agent/local.mk
 include src/clients/c/local.mk
 include src/clients/python/local.mk
 include src/clients/typescript/local.mk
+include src/bench/local.mk
 include src/cli/local.mk
 include examples/local.mk
 include tests/local.mk

@@ -4,6 +4,7 @@ dist_doc_DATA = \
 	docs/api.md docs/architecture.md docs/cli.md docs/configuration.md docs/development.md \
 	docs/building.md docs/images.md \
 	docs/archives.md \
+	docs/benchmarking.md \
 	docs/files.md \
 	docs/storage.md docs/tenants.md \
 	docs/inspection.md \

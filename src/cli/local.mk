@@ -38,7 +38,8 @@ hutch_SOURCES = \
 	src/cli/table.c src/cli/table.h \
 	src/cli/tenant.c \
 	src/cli/terminal.c src/cli/terminal.h
-hutch_LDADD = $(hutch_libs) $(policy_libs) $(tree_libs) $(builder_libs) $(rpc_libs) $(JANSSON_LIBS)
+hutch_LDADD = $(bench_libs) \
+	$(hutch_libs) $(policy_libs) $(tree_libs) $(builder_libs) $(rpc_libs) $(JANSSON_LIBS)
 
 pkglibexec_PROGRAMS += hutch-setup
 hutch_setup_SOURCES = src/cli/setup.c

@@ -115,11 +115,19 @@ static const struct command commands[] = {
     {"prune", cli_prune, "", "Free the space of what can be rebuilt, or is of no more use",
      "That is templates that nothing runs from, contents of images that have no name, and the\n"
      "suspend snapshots of sandboxes that have woken. No other snapshot is touched."},
-    {"bench", cli_bench, "[rpc|exec|create]...", "Measure latency on this host",
-     "  rpc     a ping's round trip\n"
-     "  exec    running 'true' in a warm sandbox\n"
-     "  create  from a create until 'true' has exited in the new sandbox\n"
-     "All three run unless some are named."},
+    {"bench", cli_bench, "[SCENARIO[:VARIANT]]...", "Measure the daemon on this host",
+     "All scenarios run unless some are named. A sandbox is created once a command has run in it.\n"
+     "  rpc      A round trip: ping, pipelined\n"
+     "  exec     A command in a sandbox: warm\n"
+     "  create   One at a time: pool, restore, boot\n"
+     "  burst    Many creates at once: pooled, unpooled\n"
+     "  churn    Create, run and destroy without a rest: pooled, unpooled\n"
+     "  fork     Copies of a sandbox: running\n"
+     "  suspend  To sleep and back: suspend, resume, pause, unpause\n"
+     "  density  What sandboxes cost: idle\n"
+     "  egress   Requests for --url, and only with it: inspected, opaque\n"
+     "It takes at most half of the free room, changes no setting, and leaves no sandbox behind.\n"
+     "The exit status is 1 if there were errors or leaks."},
 };
 
 /* Otherwise the daemon's socket could become our standard output. Using one of these fails. */

@@ -80,8 +80,7 @@ int oci_choose(json_t *index, struct oci_descriptor *chosen, struct error *err)
     json_t *entry, *best = NULL;
     size_t i;
 
-    json_array_foreach(json_object_get(index, "manifests"), i, entry)
-    {
+    json_array_foreach (json_object_get(index, "manifests"), i, entry) {
         json_t *platform = json_object_get(entry, "platform");
 
         if (rank(entry) > (best ? rank(best) : 0))

@@ -85,8 +85,7 @@ static bool parse_env(json_t *object, struct hutch_pairs *env)
     json_t *value;
 
     env->items = items;
-    json_object_foreach(object, key, value)
-    {
+    json_object_foreach (object, key, value) {
         if (!items || !json_is_string(value))
             return false;
         items[env->count++] = (struct hutch_pair){key, json_string_value(value)};

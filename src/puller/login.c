@@ -43,8 +43,7 @@ static const char *key_for(json_t *table, const char *host)
 
     if (json_object_get(table, host))
         return host;
-    json_object_foreach(table, key, value)
-    {
+    json_object_foreach (table, key, value) {
         const char *scheme_end = strstr(key, "://"), *rest = scheme_end ? scheme_end + 3 : key;
 
         if (strcspn(rest, "/") == size && strncmp(rest, host, size) == 0)

@@ -182,13 +182,11 @@ static json_t *narrow(json_t *entries, const char *pick, struct error *err)
     bool several = false;
     size_t i, j;
 
-    json_array_foreach(entries, i, entry)
-    {
+    json_array_foreach (entries, i, entry) {
         json_t *names = names_of(entry);
         bool wanted = !pick;
 
-        json_array_foreach(names, j, name)
-        {
+        json_array_foreach (names, j, name) {
             buf_printf(&known, "%s%s", known.size ? ", " : "", json_string_value(name) ?: "");
             wanted |= pick && reference_equal(pick, json_string_value(name) ?: "");
         }

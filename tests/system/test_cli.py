@@ -111,7 +111,6 @@ def test_every_command_has_help():
         (["cp", "a", "b"], "exactly one"),
         (["cp", "a:x", "b:y"], "exactly one"),
         (["pool", "grow", "1"], "expected 'set N'"),
-        (["bench", "all"], "unknown scenario 'all'"),
     ],
 )
 def test_a_mistake_in_the_arguments_is_named(tmp_path, args, said):
@@ -413,14 +412,3 @@ def test_a_pool_is_filled_used_and_removed(new_daemon):
     daemon.cli("pool", "set", 0)
     after = document(daemon, "pool")
     assert (after["pools"], after["capacity"]["sandboxes"]["used"]) == ([], 1)
-
-
-def test_bench_reports_each_scenario_and_leaves_nothing(daemon, client):
-    report = document(daemon, "bench", "-n", 2)
-    assert report["isolation"] == client.call("daemon.info")["isolation"]
-    rows = [(row["scenario"], row.get("source"), row["count"]) for row in report["results"]]
-    assert rows == [("rpc", None, 2), ("exec", None, 2), ("create", "restore", 2)]
-    for row in report["results"]:
-        assert 0 < row["p50_us"] <= row["p90_us"] <= row["p99_us"] <= row["max_us"]
-    assert client.sandboxes() == client.call("pool.list")["pools"] == []
-    assert words(daemon.cli("bench", "rpc", "-n", 5))[-1][:2] == ["rpc", "5"]

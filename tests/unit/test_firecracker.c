@@ -155,8 +155,8 @@ static void replay(const char *session, void (*play)(struct scene *scene, struct
         size_t i;
 
         scene_init(&scene, session);
-        json_array_foreach(scene.exchanges, i, recorded) longest =
-            MAX(longest, json_string_length(json_object_get(recorded, "reply")));
+        json_array_foreach (scene.exchanges, i, recorded)
+            longest = MAX(longest, json_string_length(json_object_get(recorded, "reply")));
         listen_as_firecracker(&scene);
         play(&scene, place ? (struct cut){place, longest} : (struct cut){1, 1});
         assert_int_equal(scene.next, json_array_size(scene.exchanges));
