@@ -272,8 +272,8 @@ static bool converse(struct input input, uint8_t flags, size_t read_max, struct 
         reached |= check_server(rig.servers[i], i == 0 ? story : NULL);
     check_guest(story);
 
+    set_secret(false); /* first, since the keyring may have a timer on the rig's loop */
     rig_teardown(NULL);
-    set_secret(false);
     buf_fini(&run.from_guest);
     buf_fini(&run.from_servers);
     return reached;

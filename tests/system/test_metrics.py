@@ -35,7 +35,7 @@ def fetch(place, path, method="GET"):
 
 
 def test_the_figures_follow_what_happens(new_daemon):
-    daemon = new_daemon().start({"pool.size": 1, "pool.memory": "256M"})
+    daemon = new_daemon().start({"pool.size": 1})
     client = daemon.connect()
     wait_until(lambda: Metrics.of(client)("hutch_pool_ready") == 1, "the pool")
     requests = [client.send("sandbox.create") for _ in range(2)]

@@ -113,7 +113,7 @@ def test_a_lower_ceiling_takes_rules_away_and_closes_their_connections(new_daemo
     assert box.refused("policy.set", allow=[lost]).code == "permission_denied"
     assert box.run("nc", site.BARE, "7002")["exit_code"] == 1
     denials = "hutch_egress_denials_total"
-    wait_until(lambda: Metrics.of(daemon.connect())(denials, layer="packet"), "a denial to count")
+    wait_until(lambda: Metrics.of(daemon.connect())(denials, layer="tcp"), "a denial to count")
 
 
 @pytest.mark.parametrize("abstract", [False, True])

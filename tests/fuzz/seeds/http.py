@@ -115,6 +115,7 @@ def seeds():
     yield "good fields", script(flags, h1("g", "POST / HTTP/1.1", host, *FIELDS[6:]), *response(0))
     flood = "gb\1", h1("0", "HTTP/1.1 200 OK"), "0n\xff", "0=" + "x" * 1000
     yield "good flood", script(flags, get, *flood, "gb")
+    yield "good many uses", script(flags, *(get, h1("0", "HTTP/1.1 204 None")) * 210)
     yield "bad smuggled", script(0, h1("g", "POST / HTTP/1.1", host, *FIELDS[5:7], body=chunks()))
     yield "bad long head", script(0, get[:-2], "gn\x50", "g=X: y\r\n", "g=\r\n")
 
