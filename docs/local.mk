@@ -5,7 +5,7 @@ dist_doc_DATA = \
 	docs/building.md docs/images.md \
 	docs/archives.md \
 	docs/benchmarking.md \
-	docs/files.md \
+	docs/embedding.md docs/files.md \
 	docs/storage.md docs/tenants.md \
 	docs/inspection.md \
 	docs/operations.md docs/ports.md \

@@ -38,7 +38,9 @@ def test_the_figures_follow_what_happens(new_daemon):
     daemon = new_daemon().start({"pool.size": 1})
     client = daemon.connect()
     wait_until(lambda: Metrics.of(client)("hutch_pool_ready") == 1, "the pool")
+    daemon.process.send_signal(signal.SIGSTOP)  # so that the pool cannot fill between the two
     requests = [client.send("sandbox.create") for _ in range(2)]
+    daemon.process.send_signal(signal.SIGCONT)
     infos = list(map(client.wait, requests))
     client.call("pool.set", size=0)
     client.call("sandbox.pause", sandbox=infos[0]["id"])
@@ -46,12 +48,12 @@ def test_the_figures_follow_what_happens(new_daemon):
         client.refused("sandbox.get", sandbox="none")
     wait_until(lambda: len(daemon.machines()) == 2, "the pool to go")
 
-    metric = Metrics.of(client)
+    metric, used = Metrics.of(client), client.call("capacity")["memory_mib"]["used"]
     assert (metric("hutch_pool_hits_total"), metric("hutch_pool_misses_total")) == (1, 1)
     assert [metric("hutch_sandboxes", state=state) for state in ("running", "paused")] == [1, 1]
     assert metric("hutch_errors_total", code="sandbox_not_found") == 3
     assert metric("hutch_call_duration_seconds_count", method="sandbox.get") == 3
-    assert metric("hutch_capacity_memory_bytes", part="used") == 512 << 20
+    assert metric("hutch_capacity_memory_bytes", part="used") == used << 20 > 0
     assert metric("hutch_machines") == metric("hutch_cgroups") == metric("hutch_slots") == 2
     assert {info["source"] for info in infos} == {"pool", "restore"}
     for info in infos:

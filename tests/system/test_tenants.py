@@ -37,10 +37,14 @@ def belongings(client, box):
 
 
 def tries(schema, theirs, ours):
-    """Each method, with each field that names something pointed at theirs, by id and by name."""
+    """Each method as it is, and then with each naming field pointed at theirs, by id and name.
+
+    In that order, since the prowler's own events repeat the names that it has tried.
+    """
+    for method in schema.methods:
+        yield method, None, schema.params(method, **ours), None
     for method in schema.methods:
         fields = schema.fields(method)
-        yield method, None, schema.params(method, **ours), None
         for key in filter(fields.__contains__, NAMING):
             for name in filter(
                 None, (theirs.get(key), MARK if key == "tenant" else f"{MARK}-thing")
