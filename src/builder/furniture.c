@@ -125,18 +125,20 @@ static int pass_entry(struct filter *filter)
     return write_header(filter) ?: read_data(filter, NULL);
 }
 
-int furniture_remove(struct archive *in, struct archive *out, const char *authority,
-                     struct error *err)
+int furniture_remove(struct archive *in, struct ration *ration, struct archive *out,
+                     const char *authority, struct error *err)
 {
     auto_free struct filter *filter = mem_new(struct filter);
     int status;
 
     *filter = (struct filter){in, out, authority, .err = err};
     /* A name that is not ASCII earns a warning, and is then taken as bytes. */
-    while ((status = archive_read_next_header(in, &filter->header)) == ARCHIVE_OK ||
+    while ((status = ration_next_header(ration, in, &filter->header)) == ARCHIVE_OK ||
            status == ARCHIVE_WARN) {
         if (pass_entry(filter) < 0)
             return -1;
+        if (archive_read_data_skip(in) != ARCHIVE_OK)
+            return broken(filter, in);
     }
     return status == ARCHIVE_EOF ? 0 : broken(filter, in);
 }

@@ -9,4 +9,4 @@ libbuilder_a_SOURCES = \
 	src/builder/script.c src/builder/script.h \
 	src/builder/words.c src/builder/words.h
 
-builder_libs = libbuilder.a $(image_libs)
+builder_libs = libbuilder.a $(tree_libs) $(image_libs)

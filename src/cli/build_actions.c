@@ -181,7 +181,9 @@ static int send_root(struct build *build, struct archive *out, const char *autho
     params.stream = conduit_download(&from);
     result =
         conduit_open(&from, hutch_file_download_async(from.hutch, &params, on_moved, &from), err);
-    return conduit_close(&from, result ?: furniture_remove(from.archive, out, authority, err), err);
+    if (result == 0)
+        result = furniture_remove(from.archive, &from.ration, out, authority, err);
+    return conduit_close(&from, result, err);
 }
 
 int build_export(struct build *build, const struct hutch_image **image)

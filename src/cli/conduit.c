@@ -57,7 +57,8 @@ static la_ssize_t on_read(struct archive *archive, void *arg, const void **data)
         serve(conduit);
     discard(conduit);
     *data = conduit->lent.data;
-    return conduit->failed ? -1 : (la_ssize_t)conduit->lent.size;
+    return ration_take(&conduit->ration, archive,
+                       conduit->failed ? -1 : (la_ssize_t)conduit->lent.size);
 }
 
 static la_ssize_t on_write(struct archive *archive, void *arg, const void *data, size_t size)

@@ -9,6 +9,7 @@
 
 #include "base/buf.h"
 #include "base/error.h"
+#include "tree/ration.h"
 
 #include <archive.h>
 #include <hutch/hutch.h>
@@ -16,6 +17,7 @@
 struct conduit {
     struct hutch *hutch;
     struct archive *archive;
+    struct ration ration; /* for reading its headers */
 
     uint32_t stream, call;
     bool uploads, failed;

@@ -173,6 +173,7 @@ static void on_filled(struct op *op, const struct error *err)
     if (pool && !err) {
         pool->info.ready++;
         pool->stock = spare->image && spare->image->info->stock;
+        pool->failures = 0;
         set_problem(pool, NULL);
         return;
     }
@@ -180,6 +181,9 @@ static void on_filled(struct op *op, const struct error *err)
         if (!text_equal(pool->info.problem, err->message))
             log_warn("pool cannot fill", "image", pool->info.image, "error", err->message);
         set_problem(pool, err);
+        /* Fills that were under way together have failed once. */
+        if (pool->retry_at <= ev_now(spare->host->loop) && ++pool->failures == POOL_FAILURES_MAX)
+            log_warn("pool stopped", "image", pool->info.image, "error", err->message);
         pool->retry_at = ev_now(spare->host->loop) + RETRY_S;
     }
     spare_free(spare);
@@ -240,7 +244,8 @@ static struct pool *neediest(struct pools *pools)
 
     list_each (pool, &pools->all, struct pool, node) {
         if (pool->count < MIN(pool->info.size, pool->info.ready + at_once) &&
-            pool->retry_at < ev_now(pools->host->loop) && (!best || pool->count < best->count))
+            pool->failures < POOL_FAILURES_MAX && pool->retry_at < ev_now(pools->host->loop) &&
+            (!best || pool->count < best->count))
             best = pool;
     }
     return best;
@@ -339,6 +344,7 @@ static struct machine *take_from(struct pool *pool, const struct image *image)
         pool->pools->hits++;
         return machine;
     }
+    pool->failures = MIN(pool->failures, POOL_FAILURES_MAX - 1);
     pool->info.misses++;
     pool->pools->misses++;
     return NULL;
@@ -367,6 +373,7 @@ static void resize(struct pool *pool, uint32_t size)
 {
     pool->info.size = size;
     pool->retry_at = 0;
+    pool->failures = 0;
     set_problem(pool, NULL);
     while (pool->count > size)
         shrink(pool);

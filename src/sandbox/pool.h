@@ -2,6 +2,9 @@
  * Warm pools: machines of one image and size, or of one snapshot, restored, warmed and paused ahead
  * of time, so that a create only has to wake one. They fill in the background, within a budget that
  * all pools share, and give way to sandboxes. A machine that leaves a pool never returns.
+ *
+ * A fill can cost a boot, so a pool that keeps failing stops. Each create that it then misses earns
+ * it one more try.
  */
 #pragma once
 
@@ -10,6 +13,7 @@
 #include "store/store.h"
 
 #define POOLS_MAX 64
+#define POOL_FAILURES_MAX 3
 
 struct pool {
     struct hutch_pool info;
@@ -22,6 +26,7 @@ struct pool {
     uint32_t count;
     bool standard; /* it is there because of the settings, not of a caller */
     ev_tstamp retry_at;
+    uint32_t failures; /* of fills, in a row */
     struct error problem;
 };
 

@@ -8,6 +8,7 @@
 #include "base/mem.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "tree/ration.h"
 
 #include <archive.h>
 #include <archive_entry.h>
@@ -16,8 +17,6 @@
 #include <sys/xattr.h>
 
 #define BLOCK_SIZE (64 * KiB)
-/* libarchive keeps in memory all that the headers of one entry say. */
-#define HEADERS_MAX (2 * MiB)
 #define PASSING_SIZE (sizeof ".hutch-" + ID_LENGTH)
 
 struct unpacker {
@@ -27,8 +26,8 @@ struct unpacker {
     int input, root;
     struct archive *archive;
     struct archive_entry *header;
-    uint64_t allowance; /* of input */
-    FILE *folders;      /* those that were made: for each, its path and then a `struct folder` */
+    struct ration ration;
+    FILE *folders; /* those that were made: for each, its path and then a `struct folder` */
     char block[BLOCK_SIZE];
 };
 
@@ -346,15 +345,9 @@ static la_ssize_t on_read(struct archive *archive, void *arg, const void **data)
     ssize_t size = read(unpacker->input, unpacker->block, BLOCK_SIZE);
 
     *data = unpacker->block;
-    if (size < 0) {
+    if (size < 0)
         archive_set_error(archive, errno, "%s", strerror(errno));
-    } else if ((uint64_t)size > unpacker->allowance) {
-        archive_set_error(archive, E2BIG, "an entry's headers are too long");
-        return -1;
-    } else {
-        unpacker->allowance -= (uint64_t)size;
-    }
-    return size;
+    return ration_take(&unpacker->ration, archive, size);
 }
 
 static int unpack_entries(struct unpacker *unpacker, struct error *err)
@@ -365,11 +358,8 @@ static int unpack_entries(struct unpacker *unpacker, struct error *err)
         archive_read_open(archive, unpacker, NULL, on_read, NULL) != ARCHIVE_OK)
         return bad_archive(unpacker, err);
     for (;;) {
-        int status;
+        int status = ration_next_header(&unpacker->ration, archive, &unpacker->header);
 
-        unpacker->allowance = HEADERS_MAX;
-        status = archive_read_next_header(archive, &unpacker->header);
-        unpacker->allowance = UINT64_MAX;
         if (status == ARCHIVE_EOF)
             break;
         /* A name that is not ASCII earns a warning, and is then taken as bytes. */
@@ -424,8 +414,7 @@ int unpack_tree(int fd, const char *path, const struct unpack_options *options,
 
     if (root < 0)
         return error_path(err, "cannot write to %s", path);
-    *unpacker = (struct unpacker){
-        options, tally, path, fd, root, mem_check(archive_read_new()), .allowance = HEADERS_MAX};
+    *unpacker = (struct unpacker){options, tally, path, fd, root, mem_check(archive_read_new())};
     result = unpack_entries(unpacker, err);
     result |= finish_folders(unpacker, result < 0 ? &second : err);
     if (unpacker->folders)

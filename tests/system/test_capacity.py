@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from harness.env import wait_until
+from harness.faults import FAIL, Faults
 
 
 def ready(client):
@@ -57,6 +58,29 @@ def test_a_pooled_machine_that_dies_is_replaced(new_daemon):
     os.kill(daemon.pid_in(daemon.state / "machines" / victim), signal.SIGKILL)
     wait_until(lambda: victim not in daemon.machines() and ready(client) == [1], "another")
     assert client.create().info["source"] == "pool"
+
+
+def test_a_pool_that_keeps_failing_stops_until_a_create_misses_it(new_daemon):
+    daemon = new_daemon()
+    faults = Faults(daemon)
+    client = daemon.start(env=faults.env).connect()
+    for attempt in range(3):
+        assert "pool stopped" not in daemon.log()
+        faults.arm(FAIL, only="park")
+        if attempt == 0:
+            client.call("pool.set", size=1)
+        wait_until(faults.struck, "a fill to fail")
+    wait_until(lambda: "pool stopped" in daemon.log(), "the pool to stop")
+
+    # Another pool fails later, and so its retry is later than the first's would have been.
+    faults.arm(FAIL, only="park")
+    source = client.create(no_pool=True)
+    client.call("pool.set", size=1, snapshot=source.snapshot())
+    wait_until(lambda: ready(client)[1], "the other pool to try again")
+    assert ready(client) == [0, 1]
+    assert client.create().info["source"] == "restore"
+    wait_until(lambda: ready(client) == [1, 1], "the first to try again")
+    client.call("pool.set", size=0)
 
 
 def test_pools_stay_within_their_budget(new_daemon):

@@ -262,6 +262,17 @@ bool rig_expire(void)
     return true;
 }
 
+void rig_idle(double seconds)
+{
+    struct session *session = rig.flow.owner;
+
+    list_each (side, &session->sides, struct side, link) {
+        if (ev_is_active(&side->idle) && side->idle.repeat <= seconds)
+            ev_feed_event(gate.loop, &side->idle, EV_TIMER);
+    }
+    rig_settle();
+}
+
 size_t rig_held(void)
 {
     struct session *session = rig.flow.owner;

@@ -82,6 +82,9 @@ void rig_review(const char *allow, const char *deny);
 /* Lets the flow's deadline pass, and says whether it had one. */
 bool rig_expire(void);
 
+/* Lets `seconds` pass for the connections to servers that are idle. */
+void rig_idle(double seconds);
+
 /* How much the gate holds of bodies and of what it has to read or write. */
 size_t rig_held(void);
 

@@ -191,6 +191,25 @@ static void streams_are_bounded(void **state)
     assert_true(rig.guest->calls[100].reset && !rig.guest->calls[99].reset);
 }
 
+static void idle_servers_are_closed(void **state)
+{
+    open_flow(false);
+    ask_many(3);
+    require(rig.server_count == 3);
+    for (size_t i = 0; i < 3; i++)
+        peer_respond(rig.servers[i], &rig.servers[i]->calls[0], 200, "", true);
+    rig_settle();
+    rig_idle(59);
+    assert_false(rig.servers[0]->closed || rig.servers[1]->closed || rig.servers[2]->closed);
+
+    ask_many(1);
+    rig_idle(60);
+    assert_true(rig.servers[0]->call_count == 2 && !rig.servers[0]->closed);
+    assert_true(rig.servers[1]->closed && rig.servers[2]->closed && !rig.ended);
+    ask_many(1);
+    assert_int_equal(rig.server_count, 4);
+}
+
 static void a_servers_limit_is_kept(void **state)
 {
     rig.streams_max = 2;
@@ -299,6 +318,7 @@ int http_h2_tests(void)
         rig_test(continuations_are_bounded),
         rig_test(resets_are_bounded),
         rig_test(streams_are_bounded),
+        rig_test(idle_servers_are_closed),
         rig_test(a_servers_limit_is_kept),
         rig_test(what_a_goaway_leaves_out_is_sent_again),
         rig_test(one_streams_end_is_not_anothers),

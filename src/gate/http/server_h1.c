@@ -144,6 +144,9 @@ static void step(struct side *side)
         converse(server);
     if (!server->exchange && (server->abandoned || server->last || side->deaf || !is_quiet(side)))
         side_close(side);
+    /* A burst of streams leaves many, each of which counts against the sandbox's connections. */
+    else if (!server->exchange && side->session->guest_is_h2 && !ev_is_active(&side->idle))
+        side_close_after(side, SESSION_SPARE_SERVER_S);
 }
 
 static enum side_room room(struct side *side, const struct exchange *exchange)
@@ -158,6 +161,7 @@ static void take(struct side *side, struct exchange *exchange)
     struct server *server = container_of(side, struct server, side);
 
     server->exchange = exchange;
+    side_close_after(side, 0);
     /* What cannot be sent twice is worth a last look at whether the server is still there. */
     side->readable |= server->reused && !exchange_is_idempotent(exchange);
 }

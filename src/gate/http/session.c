@@ -26,12 +26,24 @@ static void on_ready(void *owner)
     side_wake(side);
 }
 
+static void on_idle(struct ev_loop *loop, ev_timer *idle, int events)
+{
+    side_close(container_of(idle, struct side, idle));
+}
+
+void side_close_after(struct side *side, double seconds)
+{
+    side->idle.repeat = seconds;
+    ev_timer_again(gate.loop, &side->idle);
+}
+
 void *side_new(size_t size, const struct side_ops *ops, struct session *session, struct conn *conn)
 {
     struct side *side = mem_zalloc(size);
 
     *side = (struct side){.ops = ops, .session = session, .conn = conn};
     list_append(&session->sides, &side->link);
+    ev_init(&side->idle, on_idle);
     conn_own(conn, on_ready, side);
     side_wake(side);
     return side;
@@ -42,6 +54,7 @@ void side_close(struct side *side)
     if (side->ops->fini)
         side->ops->fini(side);
     session_dispatch(side->session);
+    ev_timer_stop(gate.loop, &side->idle);
     list_remove(&side->link);
     list_remove(&side->awake);
     conn_close(side->conn);

@@ -21,6 +21,7 @@
 
 #define SESSION_STREAMS_MAX 100
 #define SESSION_HEAD_TIMEOUT_S 60
+#define SESSION_SPARE_SERVER_S 60
 
 #define SIDE_READ_MAX (64 * KiB)
 #define SIDE_OUT_FULL (64 * KiB) /* no more is prepared for a connection that has this to write */
@@ -54,6 +55,7 @@ struct side {
 
     char *name;    /* of a server; NULL if it was dialled by address */
     size_t active; /* how many exchanges a server has */
+    ev_timer idle; /* closes it */
 
     bool readable; /* a read is worth trying */
     bool blocked;  /* a write is not */
@@ -109,6 +111,9 @@ void session_await_head(struct session *session);
 void *side_new(size_t size, const struct side_ops *ops, struct session *session, struct conn *conn);
 void side_close(struct side *side);
 void side_abort(struct side *side);
+
+/* Closes a server's connection after `seconds`, unless it is called again. 0 is never. */
+void side_close_after(struct side *side, double seconds);
 
 void side_wake(struct side *side);
 
