@@ -21,6 +21,9 @@ MANY = [f"203.0.113.{100 + i}" for i in range(12)]  # the same
 ADDRESSES = {
     "allowed.example.com": [SHARED],
     "forbidden.example.com": [SHARED],
+    "example.com": [SHARED],
+    "api.example.com": [SHARED],
+    "git.example.com": [SHARED],
     "xn--bcher-kva.example.com": [SHARED],
     "wild.example.com": [SHARED],
     "a.wild.example.com": [SHARED],
@@ -108,6 +111,7 @@ NGINX_SERVER = """
             auth_basic_user_file passwords;
             proxy_pass http://127.0.0.1:%(application)d/git/;
         }
+        location /org/repo.git/ { proxy_pass http://127.0.0.1:%(application)d/git/manual/; }
         location /websocket {
             proxy_pass http://127.0.0.1:%(websocket)d;
             proxy_set_header Upgrade $http_upgrade;
@@ -176,6 +180,7 @@ def make_git_repository(folder):
     run(work, *git, "add", "README")
     run(work, *git, "commit", "-m", "Begin")
     run(work, *git, "config", "http.receivepack", "true")
+    run(folder, *git, "clone", "--bare", "-c", "http.receivepack=true", work, "git/manual")
 
 
 def make_apt_repository(folder):
