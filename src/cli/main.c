@@ -6,15 +6,20 @@
 #include <fcntl.h>
 #include <stdio.h>
 
-static int run_setup(struct cli *cli)
+static int become(const char *helper, char **argv)
 {
     char path[PATH_MAX];
     struct error err;
 
-    if (spawn_find_own("hutch-setup", path, &err) < 0)
+    if (spawn_find_own(helper, path, &err) < 0)
         return cli_fail("%s", err.message);
-    execv(path, cli->argv);
+    execv(path, argv);
     return cli_fail("cannot run %s: %m", path);
+}
+
+static int run_setup(struct cli *cli)
+{
+    return become("hutch-setup", cli->argv);
 }
 
 #define STATUS_HELP                                                                                \
@@ -181,6 +186,8 @@ int main(int argc, char **argv)
     int status;
 
     plug_closed_descriptors();
+    if (argc > 1 && text_equal(argv[1], "--complete"))
+        return become("hutch-complete", argv + 1);
     choose_command(&cli);
     status = cli.command->run(&cli);
     hutch_close(cli.hutch);

@@ -26,6 +26,8 @@ static const char usage[] =
     "  --state-dir DIR           the folder that hutchd will use (default: " DEFAULT_STATE_DIR ")\n"
     "  --image NAME              make only this image: busybox or debian; may be repeated\n"
     "  --kernel FILE.deb         use the kernel in this package: Linux 6.12 or later\n"
+    "  --bundle FILE             take the kernel and the images from this bundle, not from apt\n"
+    "  --write-bundle FILE       write them to a bundle, for a host without Debian's mirrors\n"
     "  --reflink-store SIZE      move the folder into an XFS file of this size, such as 100G\n"
     "  --firecracker FILE        install Firecracker from this archive of a release\n"
     "  --firecracker-url URL     download that archive from here (or $" URL_VARIABLE ")\n"
@@ -38,6 +40,8 @@ static const struct option options[] = {
     {"state-dir", required_argument, NULL, 's'},
     {"image", required_argument, NULL, 'i'},
     {"kernel", required_argument, NULL, 'k'},
+    {"bundle", required_argument, NULL, 'b'},
+    {"write-bundle", required_argument, NULL, 'w'},
     {"reflink-store", required_argument, NULL, 'x'},
     {"firecracker", required_argument, NULL, 'f'},
     {"firecracker-url", required_argument, NULL, 'u'},
@@ -101,6 +105,12 @@ static int parse_and_run(int argc, char **argv, struct error *err)
         case 'k':
             setup.kernel_deb = optarg;
             break;
+        case 'b':
+            setup.bundle = optarg;
+            break;
+        case 'w':
+            setup.new_bundle = optarg;
+            break;
         case 'x':
             if (units_mib(optarg, &setup.store_mib, err) < 0 || setup.store_mib == 0)
                 return misuse("a store's size is such as 100G, and not", optarg, err);
@@ -129,6 +139,8 @@ static int parse_and_run(int argc, char **argv, struct error *err)
     }
     if (optind < argc)
         return misuse("unexpected argument", argv[optind], err);
+    if (setup.bundle && setup.kernel_deb)
+        return misuse("choose one of '--bundle' and", "--kernel", err);
     return settle_firecracker(&setup.firecracker, err) ?: setup_run(&setup, err);
 }
 

@@ -48,7 +48,7 @@ int apt_find_kernel(char package[APT_NAME_SIZE], struct error *err)
     }
     return error_set(err, HUTCH_ERR_NOT_FOUND,
                      "%s; check that apt's sources include Debian's security updates and run "
-                     "`apt-get update`, or name a package file with --kernel",
+                     "`apt-get update`, or use --kernel or --bundle",
                      why.message);
 }
 
@@ -105,7 +105,7 @@ static int choose_release(char codename[APT_NAME_SIZE], struct error *err)
     if (!codename[0])
         return error_set(err, HUTCH_ERR_NOT_FOUND,
                          "apt has no list of Debian's packages; check that its sources include "
-                         "Debian's main archive, and run `apt-get update`");
+                         "Debian's main archive and run `apt-get update`, or use --bundle");
     return 0;
 }
 

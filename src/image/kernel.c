@@ -166,12 +166,18 @@ static int write_description(const struct kernel *kernel, const char *folder, st
     return description_write(fs_path("%s/" KERNEL_DESCRIPTION, folder), description, err);
 }
 
+static int put_in_place(const char *draft, const char *state_dir, struct error *err)
+{
+    auto_close int lock = publish_lock(fs_path("%s/" KERNEL_LOCK, state_dir), NULL, err);
+
+    return lock < 0 ? -1 : publish(draft, fs_path("%s/" KERNEL_FOLDER, state_dir), err);
+}
+
 int kernel_install(const char *state_dir, const char *deb, const char *scratch,
                    struct kernel *kernel, struct error *err)
 {
     const char *draft = fs_path("%s/" KERNEL_FOLDER, scratch);
     auto_with(package_fini) struct package package = {0};
-    auto_close int lock = -1;
 
     if (package_read(&package, deb, err) < 0)
         return error_wrap(err, "cannot use %s", deb);
@@ -181,9 +187,16 @@ int kernel_install(const char *state_dir, const char *deb, const char *scratch,
         write_boot_parts(&package, draft, kernel->digest, err) < 0 ||
         write_spare_module(&package, draft, err) < 0 || write_description(kernel, draft, err) < 0)
         return -1;
+    return put_in_place(draft, state_dir, err);
+}
 
-    lock = publish_lock(fs_path("%s/" KERNEL_LOCK, state_dir), NULL, err);
-    if (lock < 0)
+int kernel_adopt(const char *state_dir, const char *scratch, struct kernel *kernel,
+                 struct error *err)
+{
+    if (kernel_load(scratch, kernel, err) < 0)
+        return error_set(err, HUTCH_ERR_INVALID_ARGUMENT,
+                         "this hutch cannot read its " KERNEL_DESCRIPTION);
+    if (kernel_check_release(kernel->release, err) < 0)
         return -1;
-    return publish(draft, fs_path("%s/" KERNEL_FOLDER, state_dir), err);
+    return put_in_place(fs_path("%s/" KERNEL_FOLDER, scratch), state_dir, err);
 }

@@ -34,5 +34,9 @@ int kernel_load(const char *state_dir, struct kernel *kernel, struct error *err)
 int kernel_install(const char *state_dir, const char *deb, const char *scratch,
                    struct kernel *kernel, struct error *err);
 
+/* The same for a finished kernel folder that is in `scratch`. */
+int kernel_adopt(const char *state_dir, const char *scratch, struct kernel *kernel,
+                 struct error *err);
+
 /* Fails unless a release such as "6.12.9-cloud-amd64" is new enough for a guest. */
 int kernel_check_release(const char *release, struct error *err);

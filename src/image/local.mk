@@ -2,6 +2,7 @@ noinst_LIBRARIES += libimage.a
 libimage_a_SOURCES = \
 	src/image/apt.c src/image/apt.h \
 	src/image/boot.c src/image/boot.h \
+	src/image/bundle.h src/image/bundle_read.c src/image/bundle_write.c \
 	src/image/bzimage.c src/image/bzimage.h \
 	src/image/catalog.c src/image/catalog.h \
 	src/image/description.c src/image/description.h \

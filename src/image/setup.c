@@ -4,6 +4,7 @@
 #include "base/fs.h"
 #include "base/text.h"
 #include "image/apt.h"
+#include "image/bundle.h"
 #include "image/download.h"
 #include "image/firecracker.h"
 #include "image/image.h"
@@ -26,6 +27,7 @@
 
 struct site {
     char state_dir[PATH_MAX], scratch[PATH_MAX]; /* absolute */
+    const struct stock *images[STOCK_COUNT + 1]; /* those that are wanted, and NULL */
     bool changed;
 };
 
@@ -140,6 +142,58 @@ static int ensure_image(struct site *site, const struct stock *stock, struct err
     return stock_make(stock, site->state_dir, site->scratch, err);
 }
 
+static bool has_kernel_of(const struct site *site, const struct bundle *bundle)
+{
+    const char *path = KERNEL_FOLDER "/" KERNEL_DESCRIPTION;
+    char digest[DIGEST_SIZE];
+    struct kernel kernel;
+    struct error err;
+
+    return kernel_load(site->state_dir, &kernel, &err) == 0 &&
+           digest_file(fs_path("%s/%s", site->state_dir, path), digest, &err) == 0 &&
+           text_equal(digest, bundle_digest(bundle, path));
+}
+
+static bool has_image_of(const struct site *site, const struct bundle *bundle, const char *name)
+{
+    auto_image struct image *image = image_find(site->state_dir, NULL, name, &(struct error){0});
+
+    return image && text_equal(image->digest, bundle_digest(bundle, fs_path(BUNDLE_IMAGE, name)));
+}
+
+static int take_bundle(struct site *site, const struct bundle *bundle, struct error *err)
+{
+    const struct stock *lacking[STOCK_COUNT];
+    bool has_kernel = has_kernel_of(site, bundle);
+    struct kernel kernel;
+    size_t count = 0;
+
+    for (const struct stock **stock = site->images; *stock; stock++) {
+        if (!has_image_of(site, bundle, (*stock)->name))
+            lacking[count++] = *stock;
+    }
+    if (has_kernel && count == 0)
+        return 0;
+
+    progress_step("Unpacking the bundle");
+    if (site_begin(site, (unsigned)(bundle_size(bundle) / MiB) + 1, err) < 0 ||
+        bundle_unpack(bundle, site->scratch, err) < 0)
+        return -1;
+    if (!has_kernel) {
+        if (kernel_adopt(site->state_dir, site->scratch, &kernel, err) < 0)
+            return -1;
+        progress_detail("guests get Linux %s from the daemon's next start", kernel.release);
+    }
+    for (size_t i = 0; i < count; i++) {
+        const char *file = fs_path("%s/" BUNDLE_IMAGE, site->scratch, lacking[i]->name);
+
+        progress_detail("adding the %s image", lacking[i]->name);
+        if (stock_adopt(lacking[i], site->state_dir, file, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
 static int take_firecracker(struct site *site, const char *file, const char *digest,
                             struct error *err)
 {
@@ -226,22 +280,55 @@ static int ensure_firecracker(struct site *site, const struct setup_firecracker 
     return 0;
 }
 
-static bool is_wanted(const struct setup *setup, const struct stock *stock)
+static bool is_named(const struct setup *setup, const struct stock *stock)
 {
     for (size_t i = 0; i < setup->image_count; i++) {
         if (text_equal(setup->images[i], stock->name))
             return true;
     }
-    return setup->image_count == 0;
+    return false;
 }
 
-static int ensure_all(struct site *site, const struct setup *setup, struct error *err)
+/* Those that are named, or else all that there are to be had. */
+static int choose_images(struct site *site, const struct setup *setup, const struct bundle *bundle,
+                         struct error *err)
 {
-    if (ensure_kernel(site, setup->kernel_deb, err) < 0)
-        return error_wrap(err, "cannot set up the guest kernel");
+    size_t count = 0;
+
     for (const struct stock *stock = stock_images; stock->name; stock++) {
-        if (is_wanted(setup, stock) && ensure_image(site, stock, err) < 0)
-            return error_wrap(err, "cannot make the %s image", stock->name);
+        bool available = !bundle || bundle_digest(bundle, fs_path(BUNDLE_IMAGE, stock->name));
+
+        if (is_named(setup, stock) && !available)
+            return error_set(err, HUTCH_ERR_IMAGE_NOT_FOUND, "%s has no %s image", setup->bundle,
+                             stock->name);
+        if (setup->image_count ? is_named(setup, stock) : available)
+            site->images[count++] = stock;
+    }
+    return 0;
+}
+
+static int make_from_packages(struct site *site, const char *kernel_deb, struct error *err)
+{
+    if (ensure_kernel(site, kernel_deb, err) < 0)
+        return error_wrap(err, "cannot set up the guest kernel");
+    for (const struct stock **stock = site->images; *stock; stock++) {
+        if (ensure_image(site, *stock, err) < 0)
+            return error_wrap(err, "cannot make the %s image", (*stock)->name);
+    }
+    return 0;
+}
+
+static int ensure_all(struct site *site, const struct setup *setup, const struct bundle *bundle,
+                      struct error *err)
+{
+    if (bundle && take_bundle(site, bundle, err) < 0)
+        return error_wrap(err, "cannot use %s", setup->bundle);
+    if (!bundle && make_from_packages(site, setup->kernel_deb, err) < 0)
+        return -1;
+    if (setup->new_bundle) {
+        progress_step("Writing %s", setup->new_bundle);
+        if (bundle_write(setup->new_bundle, site->state_dir, site->images, err) < 0)
+            return error_wrap(err, "cannot write %s", setup->new_bundle);
     }
     /* The probe boots a guest, so this comes last. */
     if (ensure_firecracker(site, &setup->firecracker, err) < 0)
@@ -274,6 +361,7 @@ static void on_wait(void)
 
 int setup_run(const struct setup *setup, struct error *err)
 {
+    auto_bundle struct bundle *bundle = NULL;
     auto_close int lock = -1;
     struct site site = {0};
 
@@ -283,15 +371,19 @@ int setup_run(const struct setup *setup, struct error *err)
     }
     if (geteuid() != 0)
         return error_set(err, HUTCH_ERR_PERMISSION_DENIED, "set-up needs root; run it with sudo");
+    bundle = setup->bundle ? bundle_open(setup->bundle, err) : NULL;
+    if (setup->bundle && !bundle)
+        return error_wrap(err, "cannot use %s", setup->bundle);
     umask(022);
-    if (site_init(&site, setup->state_dir, err) < 0 ||
+    if (choose_images(&site, setup, bundle, err) < 0 ||
+        site_init(&site, setup->state_dir, err) < 0 ||
         ensure_store(&site, setup->store_mib, err) < 0)
         return -1;
     lock = publish_lock(fs_path("%s/setup.lock", site.state_dir), on_wait, err);
     if (lock < 0)
         return -1;
 
-    if (ensure_all(&site, setup, err) < 0) {
+    if (ensure_all(&site, setup, bundle, err) < 0) {
         fs_remove(site.scratch, &(struct error){0});
         if (err->code != HUTCH_ERR_NO_SPACE)
             return -1;

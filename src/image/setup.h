@@ -25,6 +25,8 @@ struct setup {
     const char *const *images; /* names of stock images */
     size_t image_count;        /* 0 for all of them */
     uint32_t store_mib;        /* of the reflink store to move into; 0 for none */
+    const char *bundle;        /* to take the kernel and the images from, in place of apt */
+    const char *new_bundle;    /* to write them to afterwards */
     struct setup_firecracker firecracker;
 };
 

@@ -6,7 +6,7 @@
 #include "image/progress.h"
 #include "image/tool.h"
 
-const struct stock stock_images[] = {
+const struct stock stock_images[STOCK_COUNT + 1] = {
     {"busybox", .room_mib = 16, .timeless = true, .fill = stock_fill_busybox},
     /* Python trusts its byte code only while the source has the time that it had then. */
     {"debian", .room_mib = 1024, .timeless = false, .fill = stock_fill_debian},
@@ -63,18 +63,24 @@ static int pack(const struct stock *stock, const char *root, const char *file, s
     return tool_run(&(struct tool){argv, .package = "erofs-utils"}, err);
 }
 
+int stock_adopt(const struct stock *stock, const char *state_dir, const char *file,
+                struct error *err)
+{
+    const struct hutch_image_config config = {.env = {stock_env, ARRAY_SIZE(stock_env)}};
+    const struct hutch_image info = {.name = stock->name, .config = &config};
+    auto_image struct image *image = catalog_add(state_dir, NULL, &info, file, UINT64_MAX, err);
+
+    return image ? 0 : -1;
+}
+
 int stock_make(const struct stock *stock, const char *state_dir, const char *scratch,
                struct error *err)
 {
     const char *root = fs_path("%s/root", scratch);
     const char *file = fs_path("%s/root.erofs", scratch);
-    const struct hutch_image_config config = {.env = {stock_env, ARRAY_SIZE(stock_env)}};
-    const struct hutch_image info = {.name = stock->name, .config = &config};
-    auto_image struct image *image = NULL;
 
     if (tool_require("mkfs.erofs", "erofs-utils", err) < 0 || stock->fill(root, scratch, err) < 0 ||
         write_identity(root, err) < 0 || pack(stock, root, file, err) < 0)
         return -1;
-    image = catalog_add(state_dir, NULL, &info, file, UINT64_MAX, err);
-    return image ? 0 : -1;
+    return stock_adopt(stock, state_dir, file, err);
 }

@@ -56,7 +56,8 @@ run(%r, %d)
 
 TYPESCRIPT = """
 import * as turnFiles from "node:fs";
-const awaitTurn = () => new Promise((go) => turnFiles.read(%(turn)d, Buffer.alloc(1), 0, 1, null, go));
+const awaitTurn = () =>
+  new Promise((go) => turnFiles.read(%(turn)d, Buffer.alloc(1), 0, 1, null, go));
 const endTurn = () => turnFiles.writeSync(%(turn)d, "\\n");
 """
 IMPORT = re.compile(r"^import\s+(type\s+)?([^;]*?)\s+from\s+(\S+?);?$", re.MULTILINE)
@@ -124,7 +125,9 @@ class Reader:
         for name, command in {"sudo": 'env "$@"', "cc": f'{compiler} "$@" {libraries}'}.items():
             (self.folder / name).write_text(f"#!/bin/sh\nexec {command}\n")
             (self.folder / name).chmod(0o755)
-        (self.folder / "hutch.pc").write_text("Name: hutch\nDescription:\nVersion:\nLibs: -lhutch\n")
+        (self.folder / "hutch.pc").write_text(
+            "Name: hutch\nDescription:\nVersion:\nLibs: -lhutch\n"
+        )
         self.env["PKG_CONFIG_PATH"] = self.folder
 
     def spawn(self, *command, **options):
@@ -156,7 +159,9 @@ class Reader:
     def write_ts(self, examples, turn):
         """Each block's scope lies within the last one's, so it may declare a name again."""
         imports = {statement for e in examples for statement in imports_of(e.program)}
-        blocks = [f"{{\n{IMPORT.sub('', e.program)};endTurn(); await awaitTurn();" for e in examples]
+        blocks = [
+            f"{{\n{IMPORT.sub('', e.program)};endTurn(); await awaitTurn();" for e in examples
+        ]
         head = [TYPESCRIPT % {"turn": turn}, *sorted(imports), "await awaitTurn();"]
         (self.home / "page.mts").write_text("\n".join([*head, *blocks, "}" * len(blocks)]))
         package = node.package()
