@@ -80,6 +80,7 @@ def test_a_client_with_much_to_ask_takes_turns_with_the_others(daemon):
     def mark(client, name):
         client.send("secret.set", name=name, value=name * 4, binding={"rules": ["example.com"]})
 
+    greedy.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, MIB)  # for nobody is reading
     daemon.process.send_signal(signal.SIGSTOP)
     try:
         mark(greedy, "first")
