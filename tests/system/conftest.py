@@ -5,11 +5,12 @@ import functools
 import os
 import shutil
 import signal
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
-from harness import cgroups
+from harness import cgroups, limits
 from harness.backends import BACKENDS, FIRECRACKER, FIRECRACKER_DIR, QEMU
 from harness.daemon import Daemon
 from harness.env import BUILD, PREPARED, wait_until
@@ -30,6 +31,9 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     # A shell starts background jobs with this ignored, which our children would inherit.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    # By default ASan would keep 256 MiB that were freed, which no cap on memory could allow for.
+    os.environ.setdefault("ASAN_OPTIONS", "quarantine_size_mb=32")
+    config.addinivalue_line("markers", "memory_cap(mib): for a limit that the usual cap is under")
     config.addinivalue_line("markers", "only(backend): the test is about that back end alone")
     config.addinivalue_line("markers", "lab: one of the short set that tests/lab/check runs")
     config.addinivalue_line("markers", "unsanitized: CI runs it on the ordinary build too")
@@ -74,6 +78,22 @@ def pytest_runtest_setup(item):
     params = item.callspec.params if hasattr(item, "callspec") else {}
     if params.get("backend") is FIRECRACKER and not FIRECRACKER_DIR:
         pytest.skip("FIRECRACKER IS NOT TESTED: set HUTCH_FIRECRACKER_DIR (docs/backends.md)")
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_call(item):
+    """A test that docs/limits.md names runs with its daemons' memory capped."""
+    marker = item.get_closest_marker("memory_cap")
+    cap = limits.memory_cap.of(marker.args[0] if marker else limits.CAP_MIB)
+    with cap if limits.rows_of(item.originalname) else nullcontext():
+        yield
+
+
+@pytest.fixture
+def limit(request):
+    """The number in this test's row of docs/limits.md."""
+    (row,) = limits.rows_of(request.node.originalname)
+    return row.value
 
 
 @pytest.fixture(scope="session", params=BACKENDS, ids=lambda backend: backend.name)

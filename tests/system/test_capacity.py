@@ -201,14 +201,6 @@ def test_free_memory_is_what_the_daemons_cgroup_leaves(new_daemon):
     assert 0 < capacity["memory_free_mib"] < capacity["memory_mib"]["host"] == 800
 
 
-def test_waiting_creates_cannot_fill_the_daemons_memory(new_daemon):
-    client = new_daemon().start({"capacity.sandboxes": 1}).connect()
-    client.create()
-    env = {f"V{n}": "x" * 100_000 for n in range(10)}
-    requests = [client.send("sandbox.create", env=env, wait_ms=3_600_000) for _ in range(40)]
-    assert client.wait_error(requests[-1]).code == "busy"
-
-
 def test_pool_settings_apply_in_the_order_sent(client):
     for _ in range(50):
         requests = [client.send("pool.set", size=size) for size in (1, 0)]

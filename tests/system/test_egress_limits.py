@@ -8,6 +8,7 @@ import pytest
 from harness import dns, site
 from harness.daemon import Daemon
 from harness.env import wait_until
+from harness.gate import StandInGate, number
 from harness.guest import GATEWAY, Guest, request
 from harness.site import BARE, MANY
 
@@ -96,3 +97,36 @@ def test_lookups(guest, neighbour, internet):
     asked = internet.lookups().count(("A", ALLOWED))
     assert asked <= codes.count(dns.NOERROR) <= (BURST_S + time.monotonic() - began) * LOOKUPS_PER_S
     wait_until(lambda: guest.dig(ALLOWED).addresses, "its share to come back")
+
+
+def test_new_connections(guest):
+    """Nothing listens, so none stays open."""
+    at_once, per_s, codes = 64, 4 * FLOWS, []
+    time.sleep(at_once / per_s)  # for what earlier tests have used to come back
+    guest.allow(BARE)
+    with StandInGate(guest) as gate:
+        began = time.monotonic()
+
+        def limited():
+            for _ in range(at_once):
+                codes.append(gate.refused("egress.dial", address=number(BARE), port=22).code)
+            return "busy" in codes
+
+        wait_until(limited, "a dial to be refused")
+        assert at_once <= codes.index("busy") <= at_once + (time.monotonic() - began) * per_s
+
+
+def test_rules(client, limit):
+    rules = [f"n{n}.example.com" for n in range(limit)]
+    ask = {"target": rules[-1], "allow": rules[1:]}
+    assert client.call("policy.check", **ask, deny=rules[:1])["rule"] == rules[-1]
+    assert (
+        client.refused("policy.check", **ask, deny=[rules[0], "a.test"]).code
+        == "invalid_argument"
+    )
+
+
+def test_ports_in_rules(client, limit):
+    rules = [f"tcp://example.com:{1000 + n}" for n in range(limit + 1)]
+    assert client.call("policy.check", target=rules[1], allow=rules[1:])["rule"] == rules[1]
+    assert client.refused("policy.check", target=rules[1], allow=rules).code == "invalid_argument"

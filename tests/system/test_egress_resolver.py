@@ -72,3 +72,20 @@ def test_the_hosts_servers_are_followed_when_they_change(new_online_daemon, inte
 
     servers.write_text(f"nameserver {OTHER}\n")
     wait_until(asks_the_other, "the new server to be asked")
+
+
+def test_names_being_looked_up(guest, limit):
+    guest.allow("*.example.com")
+    with StandInGate(guest) as gate, guest.daemon.stopped(guest.daemon.helpers()["hutch-resolver"]):
+        for n in range(limit + 1):
+            last = gate.send("egress.resolve", name=f"n{n}.example.com")
+        _, id_, error, _ = gate.next_frame()
+        assert (id_, error["code"]) == (last, "busy")
+
+
+def test_addresses_in_an_answer(guest, internet, limit):
+    guest.allow(f"*.{site.LIAR}")
+    for count in (limit, limit + 1):
+        name = f"has{count}.{site.LIAR}"
+        internet.lie(name, [dns.record(name, f"203.0.113.{200 + n}") for n in range(count)])
+        assert len(guest.dig(name).addresses) == limit

@@ -167,6 +167,22 @@ def test_a_pin_opens_no_other_port_and_no_udp(guest, internet, pinned):
     assert server.recv(2048) == quic
 
 
+def test_client_hello(guest, pinned, limit):
+    def answer(size):
+        protocols = ["http/1.1", *(f"{n:0200}" for n in range(limit // 201 - 3))]
+        while (short := size - len(hello := client_hello(ALLOWED, protocols))) > 0:
+            protocols.append("x" * (short - 1 if short <= 256 else 100))
+        assert len(hello) == size
+        connection = guest.connect(SHARED, 443)
+        with suppress(*CUT_OFF):
+            connection.sendall(hello)
+            return connection.recv(1)
+
+    pinned(ALLOWED)
+    assert answer(limit) == HANDSHAKE
+    assert answer(limit + 1) != HANDSHAKE
+
+
 def long_client_hello(name):
     """The TLS records of one that is over 2 KB, and is cut inside its name."""
     hello = client_hello(name, ["http/1.1", *(f"{i:0200}" for i in range(9))])[5:]

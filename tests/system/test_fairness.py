@@ -121,15 +121,3 @@ def test_half_sent_frames_cannot_fill_the_daemon(new_daemon):
     assert sum(map(is_open, hoarders)) >= 60
     assert is_served(bystander)
     assert is_open(neighbour)
-
-
-def test_costly_questions_have_a_share(daemon):
-    greedy = daemon.connect()
-    waits = [greedy.send("event.read", after=1 << 60, wait_ms=60000) for _ in range(1000)]
-    greedy.socket.sendall(
-        b"".join(msgpack.packb([0, 5000 + i, "space.usage", []]) for i in range(20))
-    )
-    greedy.pump_until(lambda: len(greedy.replies) == 20)
-    assert {error["code"] for error, _ in greedy.replies.values() if error} == {"busy"}
-    assert not set(waits) & set(greedy.replies)
-    assert daemon.connect().call("space.usage")["rows"]

@@ -3,7 +3,6 @@
 import http.client
 import json
 import os
-import random
 import re
 import signal
 import socket
@@ -13,18 +12,13 @@ import pytest
 
 from harness.env import PATIENCE, SOURCE, wait_until
 from harness.guest import read_to_end
-from harness.operations import ConfigFile, Metrics, troubles
+from harness.operations import ConfigFile, Metrics, listening, loopback_place, troubles
 from harness.tenants import act_for
 
 
 @pytest.fixture
 def place():
-    """On loopback, and all but surely this test's alone."""
-    return "127." + ".".join(str(random.randrange(1, 255)) for _ in range(3)), 19464
-
-
-def listening(place):
-    return {"metrics.listen": "{}:{}".format(*place)}
+    return loopback_place()
 
 
 def fetch(place, path, method="GET"):

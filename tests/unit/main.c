@@ -4,6 +4,8 @@
 #include "base/fs.h"
 #include "base/mem.h"
 
+#include <sys/resource.h>
+
 /* Tests wait on conditions. This ends one whose condition never comes. */
 #define SUBJECT_TIMEOUT_S 120
 
@@ -45,6 +47,11 @@ int main(int argc, char **argv)
     } subjects[] = {SUBJECTS(SUBJECT_ROW)};
     int ran = 0, failed = 0;
 
+#if defined(HTTP_TESTS) && !defined(__SANITIZE_ADDRESS__)
+    /* These test limits, and so run with memory capped. ASan's shadow would be over any cap. */
+    if (setrlimit(RLIMIT_DATA, &(struct rlimit){96 * MiB, 96 * MiB}) < 0)
+        return EXIT_FAILURE;
+#endif
     for (size_t i = 0; i < ARRAY_SIZE(subjects); i++) {
         if (argc > 1 && strcmp(argv[1], subjects[i].name) != 0)
             continue;

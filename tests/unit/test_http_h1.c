@@ -239,6 +239,30 @@ static void heads_are_bounded(void **state)
     }
 }
 
+static void the_largest_head_passes(void **state)
+{
+    for (int over = 0; over < 2; over++) {
+        int padding = 64 * 1024 - (int)strlen(GET "X: \r\n\r\n") + over;
+        auto_free char *wide = mem_printf(GET "X: %0*d\r\n\r\n", padding, 0);
+        auto_buf struct buf many = {0};
+
+        buf_printf(&many, GET);
+        for (int fields = 1; fields < 256 + over; fields++)
+            buf_printf(&many, "X: 1\r\n");
+        buf_printf(&many, "\r\n");
+        for (int i = 0; i < 2; i++) {
+            const char *request = i ? wide : buf_text(&many);
+            struct conn *server = ask(request);
+
+            if (over)
+                expect_status(431, request);
+            else
+                assert_string_equal(rig_text(server), request);
+            rig_teardown(state);
+        }
+    }
+}
+
 static void every_pipelined_request_is_judged(void **state)
 {
     struct conn *server = ask(GET "\r\n" TO("b.test") POST "Content-Length: 0\r\n\r\n");
@@ -430,6 +454,7 @@ int http_h1_tests(void)
         rig_test(a_malformed_response_is_a_502),
         rig_test(a_refusal_says_what_and_why),
         rig_test(heads_are_bounded),
+        rig_test(the_largest_head_passes),
         rig_test(every_pipelined_request_is_judged),
         rig_test(each_name_has_its_own_server),
         rig_test(a_guest_that_does_not_read_is_not_read),

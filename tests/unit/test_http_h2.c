@@ -167,8 +167,10 @@ static void continuations_are_bounded(void **state)
     open_flow(false);
     rig_settle();
     send_frame(NGHTTP2_HEADERS, 0, 1);
-    for (int i = 0; i < 9; i++)
+    for (int i = 0; i < 9; i++) {
+        assert_false(rig.ended);
         send_frame(NGHTTP2_CONTINUATION, 0, 1);
+    }
     assert_true(rig.ended);
 }
 
@@ -180,7 +182,8 @@ static void resets_are_bounded(void **state)
         peer_request("GET", "/", "connection: close\n", true);
         rig_settle();
     }
-    assert_true(rig.ended && rig.denials >= 500);
+    assert_true(rig.ended);
+    assert_int_equal(rig.denials, 501);
 }
 
 static void streams_are_bounded(void **state)

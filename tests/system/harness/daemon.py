@@ -5,11 +5,12 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .cgroups import Cgroup
 from .env import BUILD, PATIENCE, TIME_SCALE, wait_until
+from .limits import memory_cap
 from .rpc import Client, RpcError
 
 SETTINGS = {
@@ -87,6 +88,7 @@ class Daemon:
 
         self.spawn(settings, **options)
         wait_until(listening, "the daemon to listen")
+        memory_cap.admit(self)
         return self
 
     def refuses_to_start(self, settings=None, **options):
@@ -140,6 +142,16 @@ class Daemon:
         members = (machine / "cgroups/0/cgroup.procs").read_text().split()
         (pid,) = (pid for pid in members if uid_of(pid) == (machine / "console").stat().st_uid)
         return int(pid)
+
+    @staticmethod
+    @contextmanager
+    def stopped(pid):
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGCONT)
 
     def network(self):
         """A path to the slots' namespace."""

@@ -61,6 +61,19 @@ def tar(*entries):
     return out.getvalue()
 
 
+def with_headers_of(size):
+    """An archive of one empty file, whose headers take exactly that many bytes."""
+
+    def extension(blocks):
+        info, _ = entry("x", pax_headers={"comment": "x" * (blocks * 512 - 600)})
+        return info.tobuf()[:-512]
+
+    whole, rest = divmod(size // 512 - 1, 1500)
+    headers = extension(1500) * whole + extension(rest)
+    assert len(headers) == size - 512
+    return headers + tar(entry("file"))
+
+
 class Layout:
     """An OCI image layout. Its methods return descriptors."""
 

@@ -1,10 +1,20 @@
 """A daemon's metrics, its configuration file, and a service manager's ear."""
 
+import random
 import socket
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from .env import PATIENCE
+
+
+def loopback_place():
+    """All but surely this test's alone."""
+    return "127." + ".".join(str(random.randrange(1, 255)) for _ in range(3)), 19464
+
+
+def listening(place):
+    return {"metrics.listen": "{}:{}".format(*place)}
 
 
 def troubles(client):

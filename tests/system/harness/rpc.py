@@ -1,6 +1,9 @@
 """A client that follows proto-spec/wire.md, with nothing but a MessagePack library."""
 
+import fcntl
 import socket
+import sys
+import termios
 from collections import defaultdict
 
 import msgpack
@@ -53,6 +56,10 @@ class Client:
         self.last_id += 1
         self.socket.sendall(msgpack.packb([0, self.last_id, method, [params]]))
         return self.last_id
+
+    def unsent(self):
+        """0 once the peer has read all that was sent."""
+        return int.from_bytes(fcntl.ioctl(self.socket, termios.TIOCOUTQ, bytes(4)), sys.byteorder)
 
     def receive(self):
         return self.socket.recv(1 << 20)
