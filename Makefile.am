@@ -54,6 +54,7 @@ include src/clients/typescript/local.mk
 include src/bench/local.mk
 include src/cli/local.mk
 include src/manual/local.mk
+include src/service/local.mk
 include examples/local.mk
 include tests/local.mk
 include bench/local.mk
