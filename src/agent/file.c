@@ -2,6 +2,8 @@
 
 #include "agent/routes.h"
 #include "agent/sandbox.h"
+#include "base/mem.h"
+#include "base/text.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -49,6 +51,18 @@ int file_inspect(int folder, const char *name, int flags, struct hutch_file *fil
     return 0;
 }
 
+void file_add_detail(int folder, const char *name, struct hutch_file *file,
+                     struct user_names *names)
+{
+    struct stat target;
+
+    user_name(names, file->uid, file->gid);
+    file->owner = names->user[0] ? names->user : NULL;
+    file->group = names->group[0] ? names->group : NULL;
+    if (file->type == HUTCH_FILE_TYPE_LINK && fstatat(folder, name, &target, 0) == 0)
+        file->target_type = file_describe(&target).type;
+}
+
 int file_make_folders(const char *path, struct error *err)
 {
     for (const char *slash = path; *slash;) {
@@ -59,13 +73,16 @@ int file_make_folders(const char *path, struct error *err)
     return 0;
 }
 
-static void serve(struct rpc_call *call, const char *path, const char *user, int stat_flags,
+static void serve(struct rpc_call *call, const char *path, const char *user,
+                  const struct hutch_file_stat_params *how,
                   int (*act)(const char *path, const void *params, struct error *err),
                   const void *params)
 {
     bool describes = call->method->result == &rpc_type_file;
     struct file_target target;
-    struct hutch_file file;
+    int stat_flags = how->no_follow ? AT_SYMLINK_NOFOLLOW : 0;
+    struct hutch_file file = {0};
+    struct user_names names = {0};
     char link[PATH_MAX];
     struct error err;
     int result = file_enter(&target, path, user, &err);
@@ -75,6 +92,8 @@ static void serve(struct rpc_call *call, const char *path, const char *user, int
     if (result == 0 && describes &&
         file_inspect(AT_FDCWD, target.path, stat_flags, &file, link) < 0)
         result = error_path(&err, "cannot find %s", target.path);
+    if (result == 0 && how->detail)
+        file_add_detail(AT_FDCWD, target.path, &file, &names);
     user_leave();
     if (result < 0)
         rpc_fail(call, &err);
@@ -86,11 +105,30 @@ void file_serve(struct rpc_call *call, const char *path, const char *user,
                 int (*act)(const char *path, const void *params, struct error *err),
                 const void *params)
 {
-    serve(call, path, user, 0, act, params);
+    serve(call, path, user, &(struct hutch_file_stat_params){0}, act, params);
 }
 
 void agent_file_stat(struct rpc_call *call, const struct hutch_file_stat_params *params)
 {
-    serve(call, params->path, params->user, params->no_follow ? AT_SYMLINK_NOFOLLOW : 0, NULL,
-          NULL);
+    serve(call, params->path, params->user, params, NULL, NULL);
+}
+
+void agent_file_resolve(struct rpc_call *call, const struct hutch_file_resolve_params *params)
+{
+    const char *path = params->path;
+    bool from_home = text_equal(path, "~") || text_starts(path, "~/");
+    auto_free char *expanded = NULL;
+    struct file_target target;
+    struct error err;
+
+    if (sandbox_require(&err) < 0 || user_find(params->user, &target.user, &err) < 0) {
+        rpc_fail(call, &err);
+        return;
+    }
+    if (from_home)
+        path = expanded = mem_printf("%s%s", target.user.home, path + 1);
+    if (sandbox_resolve(path, target.path, &err) < 0)
+        rpc_fail(call, &err);
+    else
+        rpc_reply(call, &(struct hutch_file_resolve_result){target.path});
 }

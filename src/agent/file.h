@@ -6,6 +6,9 @@
 
 #include <sys/stat.h>
 
+/* A file that is being replaced has a name of this and an id for a moment. No watch reports it. */
+#define FILE_DRAFT_PREFIX ".hutch-"
+
 /* The file that a call is about, and who it acts as. */
 struct file_target {
     char path[PATH_MAX]; /* absolute */
@@ -21,6 +24,10 @@ struct hutch_file file_describe(const struct stat *status);
 /* As fstatat(), which takes the `flags`. What a link says is kept in `target`. */
 int file_inspect(int folder, const char *name, int flags, struct hutch_file *file,
                  char target[PATH_MAX]);
+
+/* Adds what `detail` asks for. The names are kept in `names`. */
+void file_add_detail(int folder, const char *name, struct hutch_file *file,
+                     struct user_names *names);
 
 /* Makes a folder and its parents, unless they are there. */
 int file_make_folders(const char *path, struct error *err);

@@ -14,12 +14,13 @@
 #define LIMIT_DEFAULT 1000
 #define LIMIT_MAX 2000
 #define TEXT_MAX (512 * KiB)
+#define ENTRY_TEXT_MAX (3 * (NAME_MAX + 1) + PATH_MAX)
 
 struct page {
     struct hutch_file_list_result result;
     const struct hutch_file *items[LIMIT_MAX];
     struct hutch_file entries[LIMIT_MAX];
-    char text[TEXT_MAX]; /* their names and targets */
+    char text[TEXT_MAX]; /* their names, owners and targets */
 };
 
 struct listing {
@@ -29,15 +30,20 @@ struct listing {
     char *names[2 * LIMIT_MAX];
     bool more;
     struct buf out;
+    struct user_names owners;
 };
 
 /* Returns 1, or 0 if it has vanished, or -1. */
-static int describe(const struct listing *listing, int folder, const char *name,
-                    struct hutch_file *file, char target[PATH_MAX], struct error *err)
+static int describe(struct listing *listing, int folder, const char *name, struct hutch_file *file,
+                    char target[PATH_MAX], struct error *err)
 {
+    const struct hutch_file_list_params *params = listing->job->params;
+
     if (file_inspect(folder, name, AT_SYMLINK_NOFOLLOW, file, target) < 0)
         return errno == ENOENT ? 0 : error_path(err, "cannot list %s", listing->job->path);
     file->name = name;
+    if (params->detail)
+        file_add_detail(folder, name, file, &listing->owners);
     return 1;
 }
 
@@ -86,13 +92,13 @@ static const char *keep_text(char **next, const char *text)
     return copy;
 }
 
-static int fill_page(const struct listing *listing, int folder, struct error *err)
+static int fill_page(struct listing *listing, int folder, struct error *err)
 {
     struct page *page = listing->job->result;
     size_t done = 0, count = 0;
     char *text = page->text;
 
-    for (; done < listing->count && page->text + TEXT_MAX - text > NAME_MAX + PATH_MAX; done++) {
+    for (; done < listing->count && page->text + TEXT_MAX - text > ENTRY_TEXT_MAX; done++) {
         struct hutch_file *file = &page->entries[count];
         char target[PATH_MAX];
         int found = describe(listing, folder, listing->names[done], file, target, err);
@@ -102,6 +108,8 @@ static int fill_page(const struct listing *listing, int folder, struct error *er
         if (found) {
             file->name = keep_text(&text, file->name);
             file->target = keep_text(&text, file->target);
+            file->owner = keep_text(&text, file->owner);
+            file->group = keep_text(&text, file->group);
             page->items[count++] = file;
         }
     }

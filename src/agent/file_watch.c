@@ -9,6 +9,7 @@
 #include "base/list.h"
 #include "base/map.h"
 #include "base/mem.h"
+#include "base/random.h"
 #include "base/text.h"
 #include "tree/walk.h"
 
@@ -33,6 +34,7 @@ struct watch {
     char *top; /* absolute, and without links */
     bool top_is_folder, announcing, over;
     int inotify;
+    uint32_t draft_cookie; /* of the latest rename of a draft */
     struct map by_id;
     struct list all;
     struct buf out;
@@ -146,6 +148,12 @@ static int begin(struct watch *watch, enum hutch_file_event event, struct error 
     return report(watch, event, watch->top, watch->top_is_folder, err);
 }
 
+static bool is_draft(const struct inotify_event *event)
+{
+    return !(event->mask & IN_ISDIR) && text_starts(event->name, FILE_DRAFT_PREFIX) &&
+           strlen(event->name) == strlen(FILE_DRAFT_PREFIX) + ID_LENGTH;
+}
+
 static int on_child_event(struct watch *watch, const char *parent,
                           const struct inotify_event *event, struct error *err)
 {
@@ -156,8 +164,14 @@ static int on_child_event(struct watch *watch, const char *parent,
                                  : event->mask & IN_MODIFY ? HUTCH_FILE_EVENT_MODIFIED
                                                            : HUTCH_FILE_EVENT_ATTRIBUTES;
 
+    if (is_draft(event)) {
+        watch->draft_cookie = event->cookie;
+        return 0;
+    }
     if (report(watch, what, path, folder, err) < 0)
         return -1;
+    if ((event->mask & IN_MOVED_TO) && event->cookie == watch->draft_cookie)
+        return report(watch, HUTCH_FILE_EVENT_MODIFIED, path, false, err);
     if (!folder || !watch->recursive)
         return 0;
     if (event->mask & IN_MOVED_FROM)

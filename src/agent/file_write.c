@@ -130,7 +130,8 @@ static int name_draft(struct upload *upload, struct error *err)
     char passing[PATH_MAX], id[ID_SIZE];
 
     random_id(id);
-    fs_format_path(passing, "%.*s/.hutch-%s", parent_length(path, strlen(path)), path, id);
+    fs_format_path(passing, "%.*s/" FILE_DRAFT_PREFIX "%s", parent_length(path, strlen(path)), path,
+                   id);
     if (linkat(AT_FDCWD, fs_path("/proc/self/fd/%d", upload->fd), AT_FDCWD, passing,
                AT_SYMLINK_FOLLOW) < 0)
         return cannot_write(upload, err);

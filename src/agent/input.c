@@ -14,6 +14,8 @@ static void invite_more(struct input *input)
     if (input->feeder)
         rpc_stream_allow(&input->feeder->stream,
                          RPC_STREAM_WINDOW - MIN(input->queue.size, RPC_STREAM_WINDOW));
+    if (input->writer && input->queue.size <= RPC_STREAM_WINDOW)
+        rpc_reply(take_ptr(input->writer), NULL);
 }
 
 void input_close(struct input *input)
@@ -149,16 +151,47 @@ int input_feeder_open(struct input_feeder *feeder, struct rpc_peer *peer, uint32
     return stream ? rpc_stream_open(&feeder->stream, peer, stream, err) : 0;
 }
 
-int input_feeder_attach(struct input_feeder *feeder, struct input *input, struct error *err)
+static int check_feedable(const struct input *input, struct error *err)
 {
-    if (!feeder->stream.peer || !input_is_open(input))
-        return 0;
-    if (input->feeder)
+    if (input->feeder || input->writer)
         return error_set(err, HUTCH_ERR_BUSY, "another call is feeding the process's input");
     /* Each feeder brings a window of credit, so a series of them could queue without end. */
     if (input->queue.size > memory.journals)
         return error_set(err, HUTCH_ERR_BUSY, "the process has %zu bytes of input unread",
                          input->queue.size);
+    return 0;
+}
+
+static void on_write_cancelled(struct rpc_call *call)
+{
+    struct input *input = call->arg;
+
+    rpc_refuse(take_ptr(input->writer), HUTCH_ERR_CANCELLED, "cancelled, and the bytes stay");
+}
+
+void input_write(struct input *input, struct rpc_call *call, struct hutch_bytes data)
+{
+    struct error err;
+
+    if (!input_is_open(input)) {
+        rpc_refuse(call, HUTCH_ERR_INVALID_ARGUMENT, "the process's input is closed");
+    } else if (check_feedable(input, &err) < 0) {
+        rpc_fail(call, &err);
+    } else {
+        take(input, data.data, data.size);
+        input->writer = call;
+        call->arg = input;
+        call->on_cancel = on_write_cancelled;
+        invite_more(input);
+    }
+}
+
+int input_feeder_attach(struct input_feeder *feeder, struct input *input, struct error *err)
+{
+    if (!feeder->stream.peer || !input_is_open(input))
+        return 0;
+    if (check_feedable(input, err) < 0)
+        return -1;
     input->feeder = feeder;
     feeder->input = input;
     return 0;

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "rpc/peer.h"
 #include "rpc/stream.h"
 
 #include <ev.h>
@@ -17,6 +18,7 @@ struct input {
     ev_io writable;
     struct buf queue;
     struct input_feeder *feeder;
+    struct rpc_call *writer; /* a process.write that waits for the queue to shrink */
 };
 
 /* A stream that feeds an input. It starts zeroed. */
@@ -40,6 +42,9 @@ static inline bool input_is_open(const struct input *input)
 {
     return input->open && !input->ending;
 }
+
+/* Answers the call, sooner or later. */
+void input_write(struct input *input, struct rpc_call *call, struct hutch_bytes data);
 
 /* Does nothing if `stream` is 0. Otherwise the feeder must be attached before the loop runs. */
 int input_feeder_open(struct input_feeder *feeder, struct rpc_peer *peer, uint32_t stream,

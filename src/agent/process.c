@@ -382,18 +382,18 @@ const struct hutch_process *process_describe(struct process *process)
     return &process->info;
 }
 
-static void describe_each(const struct list *list, struct buf *out)
+static void describe_each(const struct list *list, uint32_t pid, struct buf *out)
 {
     list_each (process, list, struct process, node) {
-        if (process->standing == PROCESS_LISTED)
+        if (process->standing == PROCESS_LISTED && (!pid || process->info.pid == pid))
             buf_append(out, &(const void *){process_describe(process)}, sizeof(void *));
     }
 }
 
-void processes_describe(struct buf *out)
+void processes_describe(uint32_t pid, struct buf *out)
 {
-    describe_each(&ended, out);
-    describe_each(&running, out);
+    describe_each(&ended, pid, out);
+    describe_each(&running, pid, out);
 }
 
 void process_signal(struct process *process, int signal)

@@ -75,8 +75,8 @@ struct process *process_find(const char *id, struct error *err);
 /* The description is valid for as long as the process is. */
 const struct hutch_process *process_describe(struct process *process);
 
-/* Appends a pointer to the description of each that is listed. */
-void processes_describe(struct buf *out);
+/* Appends a pointer to the description of each that is listed, and has `pid` unless that is 0. */
+void processes_describe(uint32_t pid, struct buf *out);
 
 /* Signals its process group, unless it has ended. */
 void process_signal(struct process *process, int signal);

@@ -6,6 +6,8 @@
 #include "agent/process.h"
 #include "base/mem.h"
 
+#include <stdio.h>
+
 /* `run` and `start` have these fields in common, though not a type. */
 #define SPEC_FROM(params, keep)                                                                    \
     (&(struct process_spec){                                                                       \
@@ -22,9 +24,11 @@
 struct follower {
     struct rpc_call *call;
     struct process *process;
-    bool owner; /* it is the `run` that started the process, or stands in for that */
-    bool named; /* its caller chose the id, and so can ask again if the reply is lost */
+    bool owner;    /* it is the `run` that started the process, or stands in for that */
+    bool named;    /* its caller chose the id, and so can ask again if the reply is lost */
+    bool survives; /* the process outlives a cancel, even the owner's */
     bool cancelled;
+    struct rpc_stream pid;
     struct input_feeder feeder;
     struct journal_reader readers[PROCESS_OUTPUTS];
     struct backlog_turn turn;
@@ -33,6 +37,7 @@ struct follower {
 
 static void follower_free(struct follower *follower)
 {
+    rpc_stream_close(&follower->pid);
     input_feeder_close(&follower->feeder);
     for (int i = 0; i < PROCESS_OUTPUTS; i++)
         journal_reader_close(&follower->readers[i]);
@@ -91,7 +96,7 @@ static void on_cancel(struct rpc_call *call)
     struct follower *follower = call->arg;
 
     /* Without a peer, the daemon has gone and not the caller, who may come back and attach. */
-    if (!follower->owner || !call->peer) {
+    if (!follower->owner || follower->survives || !call->peer) {
         for (int i = 0; i < PROCESS_OUTPUTS && !call->peer; i++)
             journal_reader_keep_place(&follower->readers[i]);
         rpc_refuse(call, HUTCH_ERR_CANCELLED, "cancelled, and the process was left alone");
@@ -141,20 +146,34 @@ static int follow(struct follower *follower, struct process *process,
     return 0;
 }
 
+static void tell_pid(struct follower *follower)
+{
+    char text[sizeof "4294967295"];
+    int size = snprintf(text, sizeof text, "%u", follower->process->info.pid);
+
+    rpc_stream_write(&follower->pid, 0, text, (size_t)size);
+    rpc_stream_close(&follower->pid);
+}
+
 void agent_process_run(struct rpc_call *call, const struct hutch_process_run_params *params)
 {
-    const struct process_spec *spec = SPEC_FROM(params, params->stdin_stream != 0);
+    const struct process_spec *spec = SPEC_FROM(params, params->stdin_stream || params->keep_stdin);
     const uint64_t offsets[PROCESS_OUTPUTS] = {0};
     struct follower *follower = follower_new(call);
     struct error err;
 
     follower->owner = true;
     follower->named = params->process != NULL;
-    if (open_streams(follower, params->stdin_stream, params->stdout_stream, params->stderr_stream,
+    follower->survives = params->survives;
+    if ((params->pid_stream &&
+         rpc_stream_open(&follower->pid, call->peer, params->pid_stream, &err) < 0) ||
+        open_streams(follower, params->stdin_stream, params->stdout_stream, params->stderr_stream,
                      &err) < 0 ||
         follow(follower, process_start(spec, &err), offsets, &err) < 0) {
         rpc_fail(call, &err);
         follower_free(follower);
+    } else if (params->pid_stream) {
+        tell_pid(follower);
     }
 }
 

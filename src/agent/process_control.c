@@ -34,7 +34,7 @@ void agent_process_list(struct rpc_call *call, const struct hutch_process_list_p
 {
     auto_buf struct buf all = {0};
 
-    processes_describe(&all);
+    processes_describe(params->pid, &all);
     rpc_reply(call, &(struct hutch_process_list_result){
                         {(const struct hutch_process **)all.data, all.size / sizeof(void *)}});
 }
@@ -95,6 +95,14 @@ void agent_process_signal(struct rpc_call *call, const struct hutch_process_sign
         return;
     process_signal(process, (int)params->signal);
     rpc_reply(call, NULL);
+}
+
+void agent_process_write(struct rpc_call *call, const struct hutch_process_write_params *params)
+{
+    struct process *process = find(call, params->process);
+
+    if (process)
+        input_write(&process->input, call, params->data);
 }
 
 void agent_process_close_stdin(struct rpc_call *call, const struct hutch_process_ref *params)

@@ -121,6 +121,27 @@ int user_find(const char *spec, struct user *user, struct error *err)
     return 0;
 }
 
+void user_name(struct user_names *names, uid_t uid, gid_t gid)
+{
+    auto_with(table_close) struct table users = {0}, groups = {0};
+    const struct passwd *user;
+    const struct group *group;
+
+    if (names->known && names->uid == uid && names->gid == gid)
+        return;
+    *names = (struct user_names){true, uid, gid};
+    users = table_open("/etc/passwd");
+    while (!names->user[0] && users.lines && (user = fgetpwent(users.lines))) {
+        if (user->pw_uid == uid)
+            snprintf(names->user, sizeof names->user, "%s", user->pw_name);
+    }
+    groups = table_open("/etc/group");
+    while (!names->group[0] && groups.lines && (group = fgetgrent(groups.lines))) {
+        if (group->gr_gid == gid)
+            snprintf(names->group, sizeof names->group, "%s", group->gr_name);
+    }
+}
+
 /* Only the effective ids change: the user cannot signal the agent, and the way back stays open. */
 int user_enter(const struct user *user, struct error *err)
 {

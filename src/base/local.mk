@@ -8,6 +8,7 @@ libbase_a_SOURCES = \
 	src/base/faults.c src/base/faults.h \
 	src/base/fs.c src/base/fs.h \
 	src/base/guest.h \
+	src/base/gunzip.c src/base/gunzip.h \
 	src/base/histogram.h \
 	src/base/list.h \
 	src/base/log.c src/base/log.h \

@@ -157,13 +157,14 @@ void daemon_sandbox_list(struct rpc_call *call, const struct hutch_sandbox_list_
     size_t limit = params->limit ?: LISTING_PAGE_DEFAULT;
     auto_free const struct hutch_sandbox **items = mem_resize(NULL, limit, sizeof(void *));
     struct hutch_sandbox_list_result page = {.sandboxes = {items}};
+    __auto_type step = params->newest_first ? registry_before : registry_after;
     uint64_t cursor = 0;
     char next[24];
 
     if (listing_read_cursor(call, params->cursor, &cursor) < 0)
         return;
-    for (struct sandbox *sandbox = registry_after(registry, cursor); sandbox && !page.next;
-         sandbox = registry_after(registry, sandbox->row->order)) {
+    for (struct sandbox *sandbox = step(registry, cursor); sandbox && !page.next;
+         sandbox = step(registry, sandbox->row->order)) {
         if (!matches(sandbox->info, client_of(call)->actor.tenant, params))
             continue;
         if (page.sandboxes.count == limit) {

@@ -143,8 +143,7 @@ void ending_fail(struct sandbox *sandbox, const struct error *cause)
     sandbox_check_alive(sandbox, &sandbox->ending->why);
     sandbox->ending->unburied = true;
     info->held = false;
-    if (!info->expires_ms || info->expires_ms > kept_until_ms ||
-        info->on_expiry == HUTCH_EXPIRY_SUSPEND)
+    if (!info->expires_ms || info->expires_ms > kept_until_ms || expiry_suspends(sandbox))
         info->expires_ms = kept_until_ms;
 }
 

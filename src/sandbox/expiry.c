@@ -29,15 +29,23 @@ static void on_suspended(struct task *task, const struct error *err)
     expiry_review(sandbox);
 }
 
+bool expiry_suspends(const struct sandbox *sandbox)
+{
+    return sandbox->info->on_expiry == HUTCH_EXPIRY_SUSPEND ||
+           sandbox->info->on_expiry == HUTCH_EXPIRY_HOLD;
+}
+
 static void on_timer(struct ev_loop *loop, ev_timer *watcher, int events)
 {
     struct sandbox *sandbox = container_of(watcher, struct sandbox, expiry.timer);
     struct task *task = &sandbox->expiry.task;
 
-    if (sandbox->info->on_expiry != HUTCH_EXPIRY_SUSPEND || sandbox->info->failure) {
+    if (!expiry_suspends(sandbox) || sandbox->info->failure) {
         sandbox_destroy(sandbox, CALLER_DAEMON, "expired");
     } else if (!task_is_pending(task)) {
-        *task = (struct task){&task_suspend, on_suspended, CALLER_DAEMON, "expired", has_expired};
+        *task = (struct task){&task_suspend, on_suspended,
+                              CALLER_DAEMON, "expired",
+                              has_expired,   .hold = sandbox->info->on_expiry == HUTCH_EXPIRY_HOLD};
         task_submit(task, sandbox);
     }
 }

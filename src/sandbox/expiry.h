@@ -18,3 +18,6 @@ void expiry_set(struct sandbox *sandbox, uint64_t ttl_ms);
 void expiry_review(struct sandbox *sandbox);
 
 void expiry_fini(struct sandbox *sandbox);
+
+/* Whether the end of its time only puts it to sleep. */
+bool expiry_suspends(const struct sandbox *sandbox);

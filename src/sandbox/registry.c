@@ -108,3 +108,13 @@ struct sandbox *registry_after(const struct registry *registry, uint64_t order)
     }
     return NULL;
 }
+
+struct sandbox *registry_before(const struct registry *registry, uint64_t order)
+{
+    const struct sandbox *next = map_get(&registry->by_order, map_value(order));
+
+    if (!next && order > 0)
+        next = registry_after(registry, order);
+    return list_item(&registry->all, next ? next->node.prev : registry->all.prev,
+                     offsetof(struct sandbox, node));
+}

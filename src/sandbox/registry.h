@@ -41,3 +41,6 @@ int registry_miss(const char *id_or_name, struct error *err);
 
 /* The oldest, of any tenant, whose `order` is beyond this. */
 struct sandbox *registry_after(const struct registry *registry, uint64_t order);
+
+/* The newest whose `order` is below this, or of all if that is 0. */
+struct sandbox *registry_before(const struct registry *registry, uint64_t order);

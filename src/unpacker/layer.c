@@ -7,11 +7,11 @@
  */
 #include "unpacker/layer.h"
 
+#include "base/gunzip.h"
 #include "base/mem.h"
 #include "base/text.h"
 #include "image/oci.h"
 #include "unpacker/erofs.h"
-#include "unpacker/gunzip.h"
 
 #include <archive.h>
 #include <archive_entry.h>

@@ -1,7 +1,6 @@
 pkglibexec_PROGRAMS += hutch-unpacker
 hutch_unpacker_SOURCES = \
 	src/unpacker/erofs.c src/unpacker/erofs.h \
-	src/unpacker/gunzip.c src/unpacker/gunzip.h \
 	src/unpacker/layer.c src/unpacker/layer.h \
 	src/unpacker/main.c \
 	src/unpacker/recipe.c src/unpacker/recipe.h \

@@ -7,7 +7,7 @@ fuzz_sources = \
 	tests/fuzz/fuzz_manifests.c tests/fuzz/fuzz_rpc.c tests/fuzz/fuzz_rules.c \
 	tests/fuzz/fuzz_text.c \
 	tests/unit/http_peer.c tests/unit/http_rig.c \
-	src/unpacker/erofs.c src/unpacker/gunzip.c src/unpacker/layer.c src/unpacker/recipe.c \
+	src/unpacker/erofs.c src/unpacker/layer.c src/unpacker/recipe.c \
 	src/unpacker/spool.c src/unpacker/tree.c
 fuzz_libs = $(portable_libs) $(builder_libs) $(tree_libs) $(resolver_libs) $(gate_libs) \
 	$(store_libs) $(rpc_libs) $(EV_LIBS) $(ZLIB_LIBS)

@@ -128,6 +128,29 @@ def check_events(box):
         assert any(wanted.items() <= event["details"].items() for event in events), wanted
 
 
+def check_paths_and_detail(box):
+    def resolved(path, **params):
+        return box.call("file.resolve", path=path, **params)["path"]
+
+    assert [*map(resolved, ["~", "~/a", "~a", "/b/../c"])] == ["/root", "/root/a", "/~a", "/b/../c"]
+    assert resolved("~/a", user="nobody") == "/nonexistent/a"
+    assert box.refused("file.resolve", path="/", user="ada").code == "not_found"
+
+    box.sh("mkdir /d; cd /d; touch a; chown nobody:77 a; ln -s /tmp b; ln -s gone c")
+    entries = box.call("file.list", path="/d", detail=True)["entries"]
+    assert [(e.get("owner"), e.get("group"), e.get("target_type")) for e in entries] == [
+        ("nobody", None, None),
+        ("root", "root", "folder"),
+        ("root", "root", None),
+    ]
+    assert box.call("file.stat", path="/d/a", detail=True)["owner"] == "nobody"
+    assert "owner" not in box.call("file.stat", path="/d/a")
+
+    watch = Watch(box, 1, path="/d")
+    box.call("file.write", path="/d/a", data=b"new")
+    assert watch.until("modified", "a") == [("created", "a"), ("modified", "a")]
+
+
 def test_files_are_listed_read_and_changed(box):
     check_listing(box)
     check_pages(box)
@@ -135,6 +158,7 @@ def test_files_are_listed_read_and_changed(box):
     check_changes(box)
     check_users(box)
     check_events(box)
+    check_paths_and_detail(box)
 
 
 def test_a_watch_follows_a_tree(box):

@@ -121,11 +121,14 @@ def test_listing_filters_and_pages(client):
     assert listed(labels={"odd": "1", "all": "yes"}) == ids[1::2]
     assert listed(state="failed") == listed(image="debian") == listed(labels={"odd": "2"}) == []
 
+    newest = client.call("sandbox.list", limit=4, newest_first=True)
     first = client.call("sandbox.list", limit=2)
-    client.call("sandbox.destroy", sandbox=ids[1])  # the one that the cursor points at
+    client.call("sandbox.destroy", sandbox=ids[1])  # the one that both cursors point at
     second = client.call("sandbox.list", limit=3, cursor=first["next"])
     assert [s["id"] for s in first["sandboxes"] + second["sandboxes"]] == ids
     assert "next" not in second
+    oldest = client.call("sandbox.list", newest_first=True, cursor=newest["next"])
+    assert [s["id"] for s in newest["sandboxes"] + oldest["sandboxes"]] == ids[::-1]
     assert client.refused("sandbox.list", cursor="soon").code == "invalid_argument"
 
 

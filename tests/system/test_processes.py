@@ -343,3 +343,26 @@ def test_bash_feels_at_home(daemon, terminal):
     terminal.expect(":/# ")
     terminal.type("exit $(($? - 100))\r")
     assert (shell.wait(PATIENCE), terminal.is_restored()) == (30, True)
+
+
+def test_a_run_that_tells_its_pid_survives_and_is_fed_by_calls(box):
+    client, script = box.client, "echo $$; until [ -e /go ]; do sleep 0.05; done; wc -c"
+    options = {"keep_stdin": True, "survives": True, "pid_stream": 1, "stdout_stream": 2}
+    run = box.send("process.run", argv=["sh", "-c", script], process="fed", **options)
+    client.pump_until(lambda: client.received[2])
+    assert client.received[1] + b"\n" == client.received[2]
+    client.notify("rpc.cancel", id=run)
+    assert client.wait_error(run).code == "cancelled"
+
+    box.call("process.start", argv=["sleep", "999"])
+    (found,) = box.call("process.list", pid=int(client.received[1]))["processes"]
+    assert (found["process"], found["running"]) == ("fed", True)
+
+    box.call("process.write", process="fed", data=b"small")
+    large = box.send("process.write", process="fed", data=bytes(MIB))
+    assert box.refused("process.write", process="fed", data=b"more").code == "busy"
+    box.sh("touch /go")
+    client.wait(large)
+    box.call("process.close_stdin", process="fed")
+    assert box.refused("process.write", process="fed", data=b"late").code == "invalid_argument"
+    assert box.call("process.attach", process="fed")["stdout"].split()[1] == b"%d" % (MIB + 5)

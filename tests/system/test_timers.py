@@ -94,7 +94,9 @@ def test_a_time_to_live_can_be_extended_and_can_suspend(client):
     box.call("sandbox.update", no_ttl=True)
     assert tally.add(box, 1) == 1
 
-    box.call("sandbox.suspend")
+    box.call("sandbox.update", ttl_ms=1, on_expiry="hold")
+    becomes(box, "suspended")
+    assert box.refused("process.list").code == "invalid_state"
     box.call("sandbox.update", ttl_ms=1, on_expiry="destroy")
     wait_until(lambda: not client.sandboxes(), "it to be destroyed")
 

@@ -5,7 +5,9 @@
 #include "clients/c/client.h"
 
 #include "base/mem.h"
+#include "rpc/frame.h"
 #include "rpc/stream.h"
+#include "rpc/value.h"
 
 _Static_assert(HUTCH_STREAM_WINDOW == RPC_STREAM_WINDOW, "the public header has the wrong window");
 
@@ -195,4 +197,16 @@ void hutch_upload_end(struct hutch *hutch, uint32_t stream)
         rpc_stream_end(&upload->rpc);
     else if (upload)
         upload->ends_early = true;
+}
+
+ptrdiff_t hutch_file_change_parse(const void *data, size_t size,
+                                  const struct hutch_file_change **change)
+{
+    struct error ignored;
+    ssize_t whole = frame_scan(&(struct frame_scanner){0}, data, size, &ignored);
+
+    if (whole <= 0)
+        return whole;
+    *change = rpc_value_parse(&rpc_type_file_change, data, (size_t)whole, &ignored);
+    return *change ? whole : -1;
 }

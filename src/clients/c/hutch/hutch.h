@@ -129,6 +129,14 @@ size_t hutch_upload_write(struct hutch *hutch, uint32_t stream, const void *data
 /* Says that there is no more. */
 void hutch_upload_end(struct hutch *hutch, uint32_t stream);
 
+/*
+ * Reads the record at the front of what the stream of `file.watch` has brought, and returns its
+ * size. Release `*change` with hutch_free(). Returns 0 if it is not all there yet, and -1 if the
+ * guest has sent something else.
+ */
+ptrdiff_t hutch_file_change_parse(const void *data, size_t size,
+                                  const struct hutch_file_change **change);
+
 #ifdef __cplusplus
 }
 #endif

@@ -1,4 +1,4 @@
-#include "unpacker/gunzip.h"
+#include "base/gunzip.h"
 
 #define GZIP_WINDOW (MAX_WBITS + 16)
 
