@@ -52,7 +52,9 @@ include src/clients/c/local.mk
 include src/clients/python/local.mk
 include src/clients/typescript/local.mk
 include src/bench/local.mk
+include src/mcp/local.mk
 include src/cli/local.mk
+include src/gateway/local.mk
 include src/manual/local.mk
 include src/service/local.mk
 include examples/local.mk

@@ -2,8 +2,6 @@
 
 #include "agent/routes.h"
 #include "agent/sandbox.h"
-#include "base/mem.h"
-#include "base/text.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -115,19 +113,11 @@ void agent_file_stat(struct rpc_call *call, const struct hutch_file_stat_params 
 
 void agent_file_resolve(struct rpc_call *call, const struct hutch_file_resolve_params *params)
 {
-    const char *path = params->path;
-    bool from_home = text_equal(path, "~") || text_starts(path, "~/");
-    auto_free char *expanded = NULL;
     struct file_target target;
     struct error err;
 
-    if (sandbox_require(&err) < 0 || user_find(params->user, &target.user, &err) < 0) {
-        rpc_fail(call, &err);
-        return;
-    }
-    if (from_home)
-        path = expanded = mem_printf("%s%s", target.user.home, path + 1);
-    if (sandbox_resolve(path, target.path, &err) < 0)
+    if (sandbox_require(&err) < 0 || user_find(params->user, &target.user, &err) < 0 ||
+        sandbox_resolve_from(target.user.home, params->path, target.path, &err) < 0)
         rpc_fail(call, &err);
     else
         rpc_reply(call, &(struct hutch_file_resolve_result){target.path});

@@ -191,7 +191,8 @@ pid_t launch(const struct command *command, const struct cgroup *cgroup, const i
     pid_t pid;
 
     if (user_find(command->user, &child.user, err) < 0 ||
-        sandbox_resolve(command->cwd, child.cwd, err) < 0)
+        (command->from_home ? sandbox_resolve_from(child.user.home, command->cwd, child.cwd, err)
+                            : sandbox_resolve(command->cwd, child.cwd, err)) < 0)
         return -1;
     environment_underlay(&env, command->env);
     environment_underlay(&env, sandbox->env);

@@ -11,6 +11,7 @@ struct command {
     struct hutch_pairs env;
     const char *cwd, *user;                /* NULL for the sandbox's */
     const struct hutch_terminal *terminal; /* NULL unless its input is one */
+    bool from_home;                        /* `cwd` is for sandbox_resolve_from() */
 };
 
 /*

@@ -157,11 +157,12 @@ static void tell_pid(struct follower *follower)
 
 void agent_process_run(struct rpc_call *call, const struct hutch_process_run_params *params)
 {
-    const struct process_spec *spec = SPEC_FROM(params, params->stdin_stream || params->keep_stdin);
+    struct process_spec *spec = SPEC_FROM(params, params->stdin_stream || params->keep_stdin);
     const uint64_t offsets[PROCESS_OUTPUTS] = {0};
     struct follower *follower = follower_new(call);
     struct error err;
 
+    spec->command.from_home = params->from_home;
     follower->owner = true;
     follower->named = params->process != NULL;
     follower->survives = params->survives;

@@ -5,6 +5,7 @@
 #include "agent/hostname.h"
 #include "agent/process.h"
 #include "agent/routes.h"
+#include "base/mem.h"
 #include "base/text.h"
 #include "rpc/value.h"
 
@@ -75,6 +76,19 @@ int sandbox_resolve(const char *path, char resolved[PATH_MAX], struct error *err
     if (size >= PATH_MAX)
         return error_set(err, HUTCH_ERR_INVALID_ARGUMENT, "this path is too long: %s", resolved);
     return 0;
+}
+
+int sandbox_resolve_from(const char *home, const char *path, char resolved[PATH_MAX],
+                         struct error *err)
+{
+    auto_free char *whole = NULL;
+
+    if (path ? path[0] == '/' : sandbox->cwd != NULL)
+        return sandbox_resolve(path, resolved, err);
+    if (!path || text_equal(path, "~"))
+        return sandbox_resolve(home, resolved, err);
+    whole = mem_printf("%s/%s", home, text_starts(path, "~/") ? path + 2 : path);
+    return sandbox_resolve(whole, resolved, err);
 }
 
 void agent_guest_setup(struct rpc_call *call, const struct agent_guest_setup_params *params)

@@ -17,3 +17,7 @@ void sandbox_forget(void);
 
 /* Makes a path absolute, from the default working folder. NULL is that folder itself. */
 int sandbox_resolve(const char *path, char resolved[PATH_MAX], struct error *err);
+
+/* The same from `home`, for which `~` also stands. NULL is the working folder, if there is one. */
+int sandbox_resolve_from(const char *home, const char *path, char resolved[PATH_MAX],
+                         struct error *err);

@@ -1,7 +1,7 @@
 /* The Ed25519 key with which a daemon signs archives, and the keys that it trusts. */
 #pragma once
 
-#include "image/digest.h"
+#include "base/digest.h"
 
 #include <stdint.h>
 

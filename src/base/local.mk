@@ -1,9 +1,11 @@
 noinst_LIBRARIES += libbase.a
 libbase_a_SOURCES = \
 	src/base/arch.h \
+	src/base/base64.c src/base/base64.h \
 	src/base/bucket.h \
 	src/base/buf.c src/base/buf.h \
 	src/base/clock.h \
+	src/base/digest.c src/base/digest.h \
 	src/base/error.c src/base/error.h \
 	src/base/faults.c src/base/faults.h \
 	src/base/fs.c src/base/fs.h \

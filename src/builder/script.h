@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include "base/digest.h"
 #include "builder/dockerfile.h"
-#include "image/digest.h"
 
 struct action {
     enum { ACTION_RUN, ACTION_COPY, ACTION_WORKDIR } kind;

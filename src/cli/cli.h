@@ -97,6 +97,7 @@ int cli_port(struct cli *cli);
 int cli_prune(struct cli *cli);
 int cli_ps(struct cli *cli);
 int cli_reload(struct cli *cli);
+int cli_mcp(struct cli *cli);
 int cli_restrict(struct cli *cli);
 int cli_resume(struct cli *cli);
 int cli_rm(struct cli *cli);

@@ -21,6 +21,7 @@ hutch_SOURCES = \
 	src/cli/json.c src/cli/json.h \
 	src/cli/ls.c \
 	src/cli/main.c \
+	src/cli/mcp.c \
 	src/cli/operations.c \
 	src/cli/policy.c \
 	src/cli/pool.c \
@@ -38,7 +39,7 @@ hutch_SOURCES = \
 	src/cli/table.c src/cli/table.h \
 	src/cli/tenant.c \
 	src/cli/terminal.c src/cli/terminal.h
-hutch_LDADD = $(bench_libs) \
+hutch_LDADD = $(bench_libs) $(mcp_libs) \
 	$(hutch_libs) $(policy_libs) $(tree_libs) $(builder_libs) $(rpc_libs) $(JANSSON_LIBS)
 
 pkglibexec_PROGRAMS += hutch-setup

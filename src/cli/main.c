@@ -102,6 +102,9 @@ static const struct command commands[] = {
      "Run a program here with a connection that can reach only one sandbox",
      "The connection is an open descriptor, which HUTCH_SOCKET names. That confines the program\n"
      "only if it cannot open the daemon's socket for itself: run it as another user."},
+    {"mcp", cli_mcp, "", "Serve sandboxes to a model, as an MCP server on standard I/O",
+     "The flags are the whole policy: no tool can name another image, rule, secret or sandbox.\n"
+     "All that the model makes ends with this process."},
     {"ca", cli_ca, "rotate", "Make a new certificate authority for the sandboxes to come",
      "Those that exist keep the one that they trust."},
     {"pool", cli_pool, "[set N]", "List the warm pools and the host's capacity, or resize a pool",

@@ -3,11 +3,11 @@
  * program of its own, so that the others do not spend milliseconds loading libcurl.
  */
 #include "image/setup.h"
+#include "base/digest.h"
 #include "base/mem.h"
 #include "base/paths.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "image/digest.h"
 #include "image/download.h"
 
 #include <getopt.h>

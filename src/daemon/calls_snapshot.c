@@ -48,11 +48,12 @@ void daemon_snapshot_list(struct rpc_call *call, const struct hutch_snapshot_lis
 
     if (listing_read_cursor(call, params->cursor, &cursor) < 0)
         return;
-    list_each (snapshot, &host->snapshots.all, struct snapshot, node) {
+    for (struct snapshot *snapshot = snapshots_after(&host->snapshots, cursor); snapshot;
+         snapshot = snapshots_after(&host->snapshots, snapshot->row->order)) {
         const struct hutch_snapshot *info = snapshot->info;
 
-        if (snapshot->row->order <= cursor || !snapshot->listed ||
-            !text_equal(info->tenant, tenant) || (of && !text_equal(info->sandbox, of)) ||
+        if (!snapshot->listed || !text_equal(info->tenant, tenant) ||
+            (of && !text_equal(info->sandbox, of)) ||
             (params->kind && info->kind != params->kind) ||
             !listing_has_labels(info->labels, params->labels))
             continue;

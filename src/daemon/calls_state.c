@@ -8,6 +8,7 @@
 #include "sandbox/capture.h"
 #include "sandbox/ending.h"
 #include "sandbox/fork.h"
+#include "sandbox/lineage.h"
 #include "sandbox/pause.h"
 #include "sandbox/revive.h"
 #include "sandbox/row.h"
@@ -94,6 +95,9 @@ static void on_task_done(struct task *task, const struct error *err)
         request_finish(request, err, task->sandbox->info);
         return;
     }
+    if (task->ephemeral && request->call->peer)
+        list_append(&client_of(request->call)->ephemeral_snapshots, &task->snapshot->owner_node);
+    lineage_collect(task->sandbox->host, task->snapshot->info->id);
     made = describe_new(task->snapshot, warnings);
     request_finish(request, NULL, &made);
 }
@@ -182,6 +186,7 @@ void daemon_snapshot_create(struct rpc_call *call,
     request->task.name = params->name;
     request->task.labels = params->labels;
     request->task.disk_only = params->disk_only;
+    request->task.ephemeral = params->ephemeral;
 }
 
 /* Forks. */

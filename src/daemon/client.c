@@ -5,6 +5,7 @@
 #include "base/sock.h"
 #include "daemon/routes.h"
 #include "sandbox/ending.h"
+#include "sandbox/lineage.h"
 
 #include <stdio.h>
 #include <sys/socket.h>
@@ -130,6 +131,10 @@ void client_close(struct client *client)
     while ((sandbox = list_first(&client->ephemeral, struct sandbox, owner_node))) {
         list_remove(&sandbox->owner_node);
         sandbox_destroy(sandbox, client->actor.caller, "disconnected");
+    }
+    list_each (snapshot, &client->ephemeral_snapshots, struct snapshot, owner_node) {
+        list_remove(&snapshot->owner_node);
+        lineage_collect(snapshot->snapshots->host, snapshot->info->id);
     }
 
     client_stop_reading(client);
@@ -283,6 +288,7 @@ void client_accept(struct server *server, int fd)
     client->peer.in.wipes = true; /* for secret.set */
     client->peer.tally = &server->tally;
     list_init(&client->ephemeral);
+    list_init(&client->ephemeral_snapshots);
     list_init(&client->enclosures);
     list_append(&server->clients, &client->node);
     server->client_count++;

@@ -30,7 +30,7 @@ struct client {
     struct rights rights;
     struct actor actor; /* in `rights` */
     struct account *account;
-    struct list ephemeral; /* sandboxes that end with it */
+    struct list ephemeral, ephemeral_snapshots; /* the sandboxes and snapshots that end with it */
 
     struct list node;
     int fd;

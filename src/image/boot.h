@@ -1,7 +1,7 @@
 /* What every guest boots from: the kernel, and an initramfs made of the agent and its modules. */
 #pragma once
 
-#include "image/digest.h"
+#include "base/digest.h"
 
 #include <limits.h>
 

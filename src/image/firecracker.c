@@ -1,10 +1,10 @@
 #include "image/firecracker.h"
 
 #include "base/arch.h"
+#include "base/digest.h"
 #include "base/fs.h"
 #include "base/text.h"
 #include "image/description.h"
-#include "image/digest.h"
 #include "image/publish.h"
 #include "image/unpack.h"
 

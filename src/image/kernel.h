@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "image/digest.h"
+#include "base/digest.h"
 
 #define KERNEL_FOLDER "kernel"
 #define KERNEL_DESCRIPTION "kernel.json"

@@ -6,7 +6,6 @@ libimage_a_SOURCES = \
 	src/image/bzimage.c src/image/bzimage.h \
 	src/image/catalog.c src/image/catalog.h \
 	src/image/description.c src/image/description.h \
-	src/image/digest.c src/image/digest.h \
 	src/image/disk.c src/image/disk.h \
 	src/image/download.c src/image/download.h \
 	src/image/firecracker.c src/image/firecracker.h \

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "image/digest.h"
+#include "base/digest.h"
 
 #include <hutch/types.h>
 #include <jansson.h>

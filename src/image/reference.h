@@ -1,7 +1,7 @@
 /* How images are referred to: as Docker spells it, [HOST[:PORT]/]PATH[:TAG][@sha256:DIGEST]. */
 #pragma once
 
-#include "image/digest.h"
+#include "base/digest.h"
 
 #define REFERENCE_MAX 512
 #define REFERENCE_ID_MIN 12 /* digits */

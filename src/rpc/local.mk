@@ -14,4 +14,4 @@ librpc_a_SOURCES = \
 	src/rpc/value.c src/rpc/value.h
 nodist_librpc_a_SOURCES = generated/rpc/schema.c
 
-rpc_libs = librpc.a libbase.a $(MSGPACK_LIBS)
+rpc_libs = librpc.a libbase.a $(MSGPACK_LIBS) $(CRYPTO_LIBS)

@@ -35,6 +35,7 @@ struct snapshot *capture_new(struct sandbox *sandbox, const struct task *task, s
         .caller = task->caller,
         .created_ms = clock_unix_ms(),
         .unfrozen = resting && resting->info->unfrozen,
+        .ephemeral = task->ephemeral,
     };
 
     return snapshot_new(

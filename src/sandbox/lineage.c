@@ -59,7 +59,7 @@ static bool is_garbage(const struct host *host, const struct snapshot *snapshot)
     case HUTCH_SNAPSHOT_KIND_SALVAGE:
         return !registry_find(&host->sandboxes, info->tenant, info->sandbox);
     default:
-        return false;
+        return info->ephemeral && !list_linked(&snapshot->owner_node);
     }
 }
 

@@ -126,13 +126,19 @@ int snapshot_finish(struct snapshot *snapshot, struct error *err)
     return snapshot_measure(snapshot->folder, &snapshot->info->size_bytes, err);
 }
 
+static void line_up(struct snapshot *snapshot)
+{
+    list_append(&snapshot->snapshots->all, &snapshot->node);
+    map_put(&snapshot->snapshots->by_order, map_value(snapshot->row->order), snapshot);
+}
+
 void snapshot_store(struct snapshot *snapshot, const char *parent)
 {
     struct snapshots *snapshots = snapshot->snapshots;
 
     if (!list_linked(&snapshot->node)) {
         snapshot->row->order = ++snapshots->last_order;
-        list_append(&snapshots->all, &snapshot->node);
+        line_up(snapshot);
     }
     snapshot->info->parent = id_keep(snapshot->parent, parent);
     store_put(snapshots->host->store, STORE_SNAPSHOTS, snapshot->info->id,
@@ -163,8 +169,11 @@ static void drop_row(struct snapshot *snapshot)
 {
     free_name(snapshot);
     holding_clear(&snapshot->holding);
-    if (list_linked(&snapshot->node))
-        store_delete(snapshot->snapshots->host->store, STORE_SNAPSHOTS, snapshot->info->id);
+    list_remove(&snapshot->owner_node);
+    if (!list_linked(&snapshot->node))
+        return;
+    store_delete(snapshot->snapshots->host->store, STORE_SNAPSHOTS, snapshot->info->id);
+    map_take(&snapshot->snapshots->by_order, map_value(snapshot->row->order));
     list_remove(&snapshot->node);
 }
 
@@ -248,6 +257,19 @@ struct snapshot *snapshots_find(const struct snapshots *snapshots, const char *t
     return NULL;
 }
 
+struct snapshot *snapshots_after(const struct snapshots *snapshots, uint64_t order)
+{
+    struct snapshot *before = map_get(&snapshots->by_order, map_value(order));
+
+    if (before)
+        return list_item(&snapshots->all, before->node.next, offsetof(struct snapshot, node));
+    list_each (snapshot, &snapshots->all, struct snapshot, node) {
+        if (snapshot->row->order > order)
+            return snapshot;
+    }
+    return NULL;
+}
+
 int snapshots_miss(const char *id_or_name, struct error *err)
 {
     return error_set(err, HUTCH_ERR_SNAPSHOT_NOT_FOUND, "there is no snapshot '%s'", id_or_name);
@@ -306,7 +328,7 @@ static void load_row(void *arg, void *row)
 
     snapshots->last_order = MAX(snapshots->last_order, snapshot->row->order);
     snapshot->info->parent = id_keep(snapshot->parent, snapshot->info->parent);
-    list_append(&snapshots->all, &snapshot->node);
+    line_up(snapshot);
     if (access(fs_path("%s/" SNAPSHOT_MANIFEST, snapshot->folder), F_OK) == 0 || errno != ENOENT) {
         set_listed(snapshot);
         return;
@@ -343,5 +365,6 @@ void snapshots_fini(struct snapshots *snapshots)
         snapshot_free(snapshot);
     map_fini(&snapshots->by_id);
     map_fini(&snapshots->by_name);
+    map_fini(&snapshots->by_order);
     free(snapshots->folder);
 }

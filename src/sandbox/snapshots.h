@@ -25,7 +25,7 @@ struct snapshots {
     struct host *host;
     char *folder;
     struct list all; /* those that have a row, oldest first */
-    struct map by_id, by_name;
+    struct map by_id, by_name, by_order;
     uint64_t last_order;
 };
 
@@ -34,6 +34,7 @@ struct snapshot {
     struct stored_snapshot_row *row;
     char *draft, *folder, *image;
     bool listed;
+    struct list owner_node; /* for the connection that an ephemeral one ends with */
 
     struct snapshots *snapshots;
     struct list node;
@@ -58,6 +59,9 @@ void snapshots_fini(struct snapshots *snapshots);
 struct snapshot *snapshots_get(const struct snapshots *snapshots, const char *id);
 struct snapshot *snapshots_find(const struct snapshots *snapshots, const char *tenant,
                                 const char *id_or_name, struct error *err);
+
+/* The oldest that has a row, of any tenant, whose `order` is beyond this. */
+struct snapshot *snapshots_after(const struct snapshots *snapshots, uint64_t order);
 
 /* Says that there is no such snapshot, and returns -1. */
 int snapshots_miss(const char *id_or_name, struct error *err);

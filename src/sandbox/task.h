@@ -34,7 +34,7 @@ struct task {
     bool (*wanted)(const struct task *task);
 
     /* Each kind's header says which of these it reads. */
-    bool hold, cold, disk_only, unasked;
+    bool hold, cold, disk_only, ephemeral, unasked;
     uint32_t wait_ms;
     enum hutch_snapshot_kind purpose;
     const char *name;

@@ -1,9 +1,9 @@
 #include "store/snapshot.h"
 
+#include "base/digest.h"
 #include "base/fs.h"
 #include "base/mem.h"
 #include "base/text.h"
-#include "image/digest.h"
 #include "rpc/encode.h"
 #include "rpc/frame.h"
 #include "rpc/value.h"

@@ -25,10 +25,11 @@ noinst_LIBRARIES += libllhttp.a
 nodist_libllhttp_a_SOURCES = generated/llhttp.c generated/api.c generated/http.c
 libllhttp_a_CFLAGS = -fPIC -fstack-protector-strong
 DISTCLEANFILES = $(nodist_libllhttp_a_SOURCES) generated/llhttp.h
-vmm_libs += libllhttp.a
+llhttp_libs = libllhttp.a
 else
-vmm_libs += $(LLHTTP_LIBS)
+llhttp_libs = $(LLHTTP_LIBS)
 endif
+vmm_libs += $(llhttp_libs)
 
 pkglibexec_PROGRAMS += hutch-jail
 hutch_jail_SOURCES = src/vmm/jail.c src/vmm/jail.h

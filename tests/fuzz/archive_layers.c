@@ -4,8 +4,8 @@
  */
 #include "archives.h"
 
+#include "base/digest.h"
 #include "base/fs.h"
-#include "image/digest.h"
 #include "unpacker/erofs.h"
 #include "unpacker/layer.h"
 

@@ -14,6 +14,7 @@ from harness import cgroups, limits
 from harness.backends import BACKENDS, FIRECRACKER, FIRECRACKER_DIR, QEMU
 from harness.daemon import Daemon
 from harness.env import BUILD, PREPARED, wait_until
+from harness.gateway import ROLES, Gateway
 from harness.guest import Guest
 from harness.internet import Internet
 from harness.keeper import Keeper, Origin
@@ -272,3 +273,20 @@ def keeper(guest):
 @pytest.fixture
 def origin(internet):
     return Origin(internet)
+
+
+@pytest.fixture
+def new_gateway(request, new_daemon):
+    """Makes gateways, not yet started, each in front of a daemon of its own."""
+
+    def make(daemon=None, settings=None):
+        gateway = Gateway(daemon or new_daemon().start(ROLES | (settings or {})))
+        request.addfinalizer(gateway.finish)
+        return gateway
+
+    return make
+
+
+@pytest.fixture
+def gateway(new_gateway):
+    return new_gateway().start()

@@ -132,7 +132,12 @@ def check_paths_and_detail(box):
     def resolved(path, **params):
         return box.call("file.resolve", path=path, **params)["path"]
 
-    assert [*map(resolved, ["~", "~/a", "~a", "/b/../c"])] == ["/root", "/root/a", "/~a", "/b/../c"]
+    assert [*map(resolved, ["~", "~/a", "~a", "/b/../c"])] == [
+        "/root",
+        "/root/a",
+        "/root/~a",
+        "/b/../c",
+    ]
     assert resolved("~/a", user="nobody") == "/nonexistent/a"
     assert box.refused("file.resolve", path="/", user="ada").code == "not_found"
 

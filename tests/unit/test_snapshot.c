@@ -1,7 +1,7 @@
 #include "unit.h"
 
+#include "base/digest.h"
 #include "base/fs.h"
-#include "image/digest.h"
 #include "rpc/value.h"
 #include "store/snapshot.h"
 

@@ -17,7 +17,7 @@ import tomllib
 from contextlib import ExitStack
 from pathlib import Path
 
-from . import node
+from . import node, outside
 from .env import BUILD, PATIENCE, SOURCE
 from .pages import is_shown
 
@@ -99,6 +99,8 @@ class Reader:
             "SOURCE": SOURCE,
             "BUILD": BUILD,
         }
+        if any(re.search(r"^from (e2b|mcp) ", e.code, re.MULTILINE) for e in examples):
+            self.env["PYTHONPATH"] = outside.python_path()
         self.install_tools()
         namespaces = ["unshare", "--mount", "--pid", "--kill-child", "--mount-proc"]
         self.host = subprocess.Popen(
