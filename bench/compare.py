@@ -124,7 +124,7 @@ def hutchd(
 
     pairs = [f"{key}={value}" for key, value in {**SETTINGS, **(settings or {})}.items()]
     flags = [f"--set={pair}" for pair in pairs + args.set]
-    socket = state / "hutch.sock"
+    socket = Path(str((settings or {}).get("daemon.socket", state / "hutch.sock")))
     command = [args.build / "hutchd", "--config=/dev/null", f"--state-dir={state}", *flags]
     with serving(socket, *command) as pid:
         daemon = Daemon(state, socket, pid, Connection(socket))

@@ -1,7 +1,7 @@
 /*
- * Times commands through libhutch: bench-libhutch SOCKET SANDBOX. For each line of input it rests,
- * runs `true`, and prints the nanoseconds that took. A line is the rest in microseconds, and then 1
- * to give the command an id and stream its output, as `hutch exec` does, or else 0.
+ * Times commands through libhutch: bench-libhutch SOCKET SANDBOX [TENANT]. For each line of input
+ * it rests, runs `true`, and prints the nanoseconds that took. A line is the rest in microseconds,
+ * and then 1 to give the command an id and stream its output, as `hutch exec` does, or else 0.
  */
 #include <hutch/hutch.h>
 #include <stdio.h>
@@ -43,7 +43,11 @@ static bool run_true(struct hutch *hutch, const char *sandbox, bool followed)
 int main(int argc, char **argv)
 {
     struct hutch *hutch = hutch_new();
-    bool ok = argc == 3 && hutch_connect(hutch, argv[1]) == 0;
+    bool ok = argc >= 3 && hutch_connect(hutch, argv[1]) == 0;
+
+    if (ok && argc > 3)
+        ok = !hutch_connection_assume(hutch, &(struct hutch_connection_assume_params){argv[3]},
+                                      NULL);
 
     for (char line[64], *rest; ok && fgets(line, sizeof line, stdin);) {
         useconds_t rest_us = (useconds_t)strtoul(line, &rest, 10);

@@ -47,3 +47,10 @@ bench-sdk: all bench-libhutch
 .PHONY: bench-sdk
 
 EXTRA_DIST += bench/sdk.py
+
+bench-gateway: all bench-libhutch
+	$(PYTHON) -B $(srcdir)/bench/gateway.py . '$(HUTCH_STATE_DIR)' $(BENCH_ARGS)
+
+.PHONY: bench-gateway
+
+EXTRA_DIST += bench/gateway.py

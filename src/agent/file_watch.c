@@ -148,10 +148,15 @@ static int begin(struct watch *watch, enum hutch_file_event event, struct error 
     return report(watch, event, watch->top, watch->top_is_folder, err);
 }
 
-static bool is_draft(const struct inotify_event *event)
+/* While it has no name, the kernel calls it by its inode's number. */
+static bool is_draft(const struct inotify_event *event, const char *path)
 {
-    return !(event->mask & IN_ISDIR) && text_starts(event->name, FILE_DRAFT_PREFIX) &&
-           strlen(event->name) == strlen(FILE_DRAFT_PREFIX) + ID_LENGTH;
+    const char *name = event->name;
+
+    if (name[0] == '#' && name[1] && !name[1 + strspn(name + 1, "0123456789")])
+        return (event->mask & (IN_ATTRIB | IN_MODIFY)) && lstat(path, &(struct stat){0}) < 0;
+    return !(event->mask & IN_ISDIR) && text_starts(name, FILE_DRAFT_PREFIX) &&
+           strlen(name) == strlen(FILE_DRAFT_PREFIX) + ID_LENGTH;
 }
 
 static int on_child_event(struct watch *watch, const char *parent,
@@ -164,7 +169,7 @@ static int on_child_event(struct watch *watch, const char *parent,
                                  : event->mask & IN_MODIFY ? HUTCH_FILE_EVENT_MODIFIED
                                                            : HUTCH_FILE_EVENT_ATTRIBUTES;
 
-    if (is_draft(event)) {
+    if (is_draft(event, path)) {
         watch->draft_cookie = event->cookie;
         return 0;
     }

@@ -75,7 +75,7 @@ void errand_reply(struct errand *errand, unsigned status, json_t *body)
         json_print(&text, body);
     json_decref(body);
     if (!errand_is_over(errand))
-        exchange_respond(errand->exchange, status, "application/json", text.data, text.size);
+        exchange_answer(errand->exchange, status, "application/json", text.data, text.size);
 }
 
 /* Streams. */

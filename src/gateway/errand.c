@@ -184,7 +184,7 @@ bool errand_take_frame(struct errand *errand)
     }
     if (!check_size(errand, size))
         return false;
-    exchange->body_window = MAX(FRAME_HEAD_SIZE + size, EXCHANGE_WINDOW);
+    exchange_set_window(exchange, MAX(FRAME_HEAD_SIZE + size, EXCHANGE_WINDOW));
     if (in->size < FRAME_HEAD_SIZE + size) {
         if (in->size > 0 && exchange_has_all(exchange))
             return errand_refuse(errand, FAULT_INVALID, "the last frame is cut short");
@@ -269,7 +269,7 @@ void errand_admit(struct errand *errand, struct account *account)
         errand->exchange->streams = true;
         join_trunk(errand);
     } else {
-        errand->exchange->body_window = SIZE_MAX;
+        exchange_set_window(errand->exchange, SIZE_MAX);
         errand->on_body = gather;
         gather(errand);
     }

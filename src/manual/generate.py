@@ -12,7 +12,7 @@ from usage import Usage
 
 HERE = Path(__file__).parent
 DOCS = HERE.parents[1] / "docs"
-PAGES = {"hutch": "1", "hutchd": "8", "hutchd.conf": "5"}
+PAGES = {"hutch": "1", "hutchd": "8", "hutch-gateway": "8", "hutchd.conf": "5"}
 
 
 def section(markdown: str, title: str) -> str:
@@ -62,8 +62,8 @@ def main() -> None:
         text = roff.page(name, PAGES[name], summary, args.version, [*body, *end])
         (output / f"{name}.{PAGES[name]}").write_text(text)
 
-    hutch, hutchd = usage.read(args.programs, "hutch"), usage.read(args.programs, "hutchd")
-    if not hutch or not hutchd:
+    hutch, hutchd, gateway = (usage.read(args.programs, name) for name in [*PAGES][:3])
+    if not hutch or not hutchd or not gateway:
         raise SystemExit("a program's help must start with 'Usage:' and its name")
     configuration = (DOCS / "configuration.md").read_text("utf-8")
     statuses = section((DOCS / "cli.md").read_text("utf-8"), "Exit status")
@@ -72,6 +72,7 @@ def main() -> None:
     output.mkdir(parents=True, exist_ok=True)
     write_page("hutch", hutch.summary, *roff.from_usage(hutch), *roff.from_markdown(statuses))
     write_page("hutchd", hutchd.summary, *roff.from_usage(hutchd))
+    write_page("hutch-gateway", gateway.summary, *roff.from_usage(gateway))
     write_page("hutchd.conf", "The settings of hutchd", *roff.from_markdown(description))
     (output / "complete").write_text(completer([hutch, hutchd], configuration))
 

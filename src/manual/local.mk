@@ -2,11 +2,11 @@
 manual_sources = \
 	src/manual/complete.sh src/manual/generate.py src/manual/roff.py src/manual/usage.py
 
-nodist_man_MANS = manual/hutch.1 manual/hutchd.8 manual/hutchd.conf.5
+nodist_man_MANS = manual/hutch.1 manual/hutchd.8 manual/hutch-gateway.8 manual/hutchd.conf.5
 pkglibexec_SCRIPTS = hutch-complete
 
 $(nodist_man_MANS) manual/complete &: $(manual_sources) docs/cli.md docs/configuration.md \
-		hutch$(EXEEXT) hutchd$(EXEEXT) hutch-setup$(EXEEXT)
+		hutch$(EXEEXT) hutchd$(EXEEXT) hutch-gateway$(EXEEXT) hutch-setup$(EXEEXT)
 	$(AM_V_GEN)$(PYTHON) -B $(srcdir)/src/manual/generate.py . manual '$(VERSION)' '$(docdir)'
 
 hutch-complete: manual/complete

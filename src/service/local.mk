@@ -4,6 +4,7 @@ sysusersdir = $(prefix)/lib/sysusers.d
 
 # Each is made from NAME.in.
 unit_DATA = \
+	src/service/hutch-gateway.service \
 	src/service/hutch-setup.service \
 	src/service/hutch-vms.service \
 	src/service/hutchd.service

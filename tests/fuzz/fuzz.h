@@ -13,7 +13,9 @@
 #include "base/text.h"
 #include "rpc/type.h"
 
-#define TARGETS(X) X(rpc) X(link) X(dns) X(hello) X(http) X(rules) X(manifests) X(archives) X(text)
+#define TARGETS(X)                                                                                 \
+    X(rpc)                                                                                         \
+    X(link) X(dns) X(hello) X(http) X(rules) X(manifests) X(archives) X(text) X(gateway) X(mcp)
 
 struct input {
     const uint8_t *data;

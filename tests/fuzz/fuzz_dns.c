@@ -31,7 +31,9 @@ static void check_reply(const struct dns_query *query, const struct buf *reply, 
     if (query->fault)
         return;
     require(ns_parserr(&message, ns_s_qd, 0, &question) == 0);
-    require(text_equal(question.name, query->name) && question.type == query->type);
+    require(text_equal(ns_rr_name(question), query->name) && question.type == query->type);
+    if (text_equal(query->name, ".")) /* The resolver is asked only about hosts. */
+        return;
 
     assert_ok(answer_read(&answer, query->name, false, reply->data, reply->size, &failure));
     require(answer.count == MIN(given, ANSWER_ADDRESSES_MAX) &&

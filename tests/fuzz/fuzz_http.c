@@ -221,6 +221,8 @@ static void check_guest(struct buf *story)
         require(!input_has(input_of(&watch.messages[i].body), forbidden));
     }
     /* A fault in a body is a 502 if it comes with the head, and else cuts the response off. */
+    if (has_line(&first->head, ":status: 101") && rig.ended)
+        return;
     if (first->ended && !has_line(&first->head, ":status: 5") &&
         !has_line(&first->head, ":status: 4") && !watch.h2) {
         buf_append(story, first->head.data, first->head.size);

@@ -6,10 +6,12 @@ fuzz_sources = \
 	tests/fuzz/fuzz_http.c tests/fuzz/http_mask.c tests/fuzz/http_watch.c tests/fuzz/http_watch.h \
 	tests/fuzz/fuzz_manifests.c tests/fuzz/fuzz_rpc.c tests/fuzz/fuzz_rules.c \
 	tests/fuzz/fuzz_text.c \
+	tests/fuzz/fuzz_gateway.c tests/fuzz/fuzz_mcp.c tests/fuzz/puppet.c tests/fuzz/puppet.h \
 	tests/unit/http_peer.c tests/unit/http_rig.c \
 	src/unpacker/erofs.c src/unpacker/layer.c src/unpacker/recipe.c \
 	src/unpacker/spool.c src/unpacker/tree.c
-fuzz_libs = $(portable_libs) $(builder_libs) $(tree_libs) $(resolver_libs) $(gate_libs) \
+fuzz_libs = $(gateway_libs) $(mcp_libs) \
+	$(portable_libs) $(builder_libs) $(tree_libs) $(resolver_libs) $(gate_libs) \
 	$(store_libs) $(rpc_libs) $(EV_LIBS) $(ZLIB_LIBS)
 # See sweep.c.
 fuzz_wraps = -Wl,--wrap=malloc,--wrap=free \
@@ -38,7 +40,7 @@ generated/fuzz/methods.h: $(fuzz_seeds) $(schema_sources) proto-spec/vectors.jso
 
 tests/fuzz/fuzz_rpc.$(OBJEXT) tidy/tests/fuzz/fuzz_rpc.c: generated/fuzz/methods.h
 
-FUZZ_ALL = rpc link dns hello http rules manifests archives text
+FUZZ_ALL = rpc link dns hello http rules manifests archives text gateway mcp
 FUZZ_TARGETS = $(FUZZ_ALL)
 FUZZ_SECONDS = 60
 

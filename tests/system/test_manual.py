@@ -190,6 +190,7 @@ def test_make_install_puts_them_where_they_are_looked_for(tmp_path):
     share = tmp_path / "usr/share"
     assert {path.relative_to(share) for path in share.rglob("*") if path.is_file()} == {
         *map(Path, ["man/man1/hutch.1", "man/man5/hutchd.conf.5", "man/man8/hutchd.8"]),
+        Path("man/man8/hutch-gateway.8"),
         *(Path("bash-completion/completions", name) for name in ("hutch", "hutchd")),
         *(Path("fish/vendor_completions.d", name) for name in ("hutch.fish", "hutchd.fish")),
         Path("zsh/site-functions/_hutch"),

@@ -25,6 +25,7 @@ FULL = Plan(
     long_lives=LONG_LIVES,
     gaps={kind: math.ceil(gap / KILLS) for kind, gap in GAPS.items()},
     slack_kib=4096,
+    visits=0.003,
     rest=os.environ.get("HUTCH_SOAK_REST"),
 )
 # Its daemon is never warm, and ASan makes each first use of anything cost megabytes.
@@ -34,14 +35,15 @@ SHORT = Plan(
     long_lives=0.3,
     gaps={"daemon": 8, "vmm": 20, "gate": 2, "nursery": 4, "resolver": 4, "unpacker": 1},
     slack_kib=48 * 1024,
+    visits=0.01,
 )
 
 
 @pytest.fixture
-def new_soak(new_daemon, internet, monkeypatch):
+def new_soak(new_daemon, internet, new_gateway, monkeypatch):
     # Otherwise ASan holds on to what is freed.
     monkeypatch.setenv("ASAN_OPTIONS", "quarantine_size_mb=1:thread_local_quarantine_size_kb=16")
-    return lambda plan, **options: Soak(new_daemon(), internet, SEED, plan, **options)
+    return lambda plan, **options: Soak(new_daemon(), internet, new_gateway, SEED, plan, **options)
 
 
 def test_short_soak(new_soak):
@@ -66,7 +68,7 @@ class FaultyDoor(SocketDoor):
 
 
 def test_the_checks_can_fail(new_soak, monkeypatch):
-    soak = new_soak(replace(FULL, long_lives=0), doors=[FaultyDoor])
+    soak = new_soak(replace(FULL, long_lives=0), door=FaultyDoor)
     user, audit = soak.users[0], soak.audit
     monkeypatch.setattr("soak.user.WHIM_ODDS", 0)
 

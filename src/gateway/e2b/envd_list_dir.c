@@ -45,7 +45,7 @@ static bool pop(struct walk *walk)
 static void push(struct walk *walk, struct entry entry)
 {
     buf_append(&walk->ahead, &entry, sizeof entry);
-    walk->size += strlen(entry.json ?: "") + strlen(entry.folder ?: "");
+    walk->size += strlen(entry.json ?: "");
 }
 
 static void push_file(struct walk *walk, const struct hutch_file *file)
@@ -81,7 +81,7 @@ static void on_page(void *arg, const struct hutch_error *error,
     if (walk->size > LISTING_MAX)
         errand_refuse(errand, FAULT_TOO_LARGE, "the listing is over %llu MiB; ask for less depth",
                       LISTING_MAX / MiB);
-    else if (errand_weigh(errand, walk->size))
+    else if (errand_weigh(errand, 2 * walk->size))
         go_on(errand);
 }
 
@@ -103,8 +103,8 @@ static void go_on(struct errand *errand)
         }
     }
     buf_printf(&walk->answer, "]}");
-    exchange_respond(errand->exchange, 200, "application/json", walk->answer.data,
-                     walk->answer.size);
+    exchange_answer(errand->exchange, 200, "application/json", walk->answer.data,
+                    walk->answer.size);
 }
 
 static void on_free(struct errand *errand)

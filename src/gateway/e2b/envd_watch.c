@@ -137,7 +137,7 @@ void envd_poll_watcher(struct errand *errand)
     ev_timer_again(EV_DEFAULT, &watcher->neglect);
     if (watcher->errand || watcher->events.size > 0) {
         answer = mem_printf("{\"events\":[%s]}", buf_text(&watcher->events));
-        exchange_respond(errand->exchange, 200, "application/json", answer, strlen(answer));
+        exchange_answer(errand->exchange, 200, "application/json", answer, strlen(answer));
         buf_fini(&watcher->events);
     } else {
         errand_refuse(errand, FAULT_CONFLICT, "the watch has ended: %s",

@@ -85,8 +85,8 @@ static void reject(struct client *client, const struct error *err)
     client->state = CLIENT_SERVED;
     exchange->last = true;
     if (exchange->phase == EXCHANGE_UNANSWERED)
-        exchange_respond(exchange, err->code == HUTCH_ERR_TOO_LARGE ? 431 : 400, "text/plain",
-                         err->message, strlen(err->message));
+        exchange_answer(exchange, err->code == HUTCH_ERR_TOO_LARGE ? 431 : 400, "text/plain",
+                        err->message, strlen(err->message));
     else
         exchange_break(exchange);
 }

@@ -15,6 +15,13 @@ void exchange_consume(struct exchange *exchange, size_t size)
         wake(exchange);
 }
 
+void exchange_set_window(struct exchange *exchange, size_t size)
+{
+    if (size > exchange->body_window)
+        wake(exchange);
+    exchange->body_window = size;
+}
+
 void exchange_add_header(struct exchange *exchange, const char *name, const char *value)
 {
     buf_printf(&exchange->headers, "%s: %s\r\n", name, value);
@@ -67,8 +74,8 @@ void exchange_finish(struct exchange *exchange)
     wake(exchange);
 }
 
-void exchange_respond(struct exchange *exchange, unsigned status, const char *type,
-                      const void *data, size_t size)
+void exchange_answer(struct exchange *exchange, unsigned status, const char *type, const void *data,
+                     size_t size)
 {
     if (size > 0)
         exchange_add_header(exchange, "Content-Type", type);

@@ -23,7 +23,6 @@ struct exchange {
     void (*on_body)(void *arg); /* the body has grown, or has ended */
     void (*on_room)(void *arg); /* after exchange_is_congested(): all has been sent */
     void (*on_end)(void *arg);  /* once: it has been answered, or the client has gone */
-    size_t body_window;         /* no more is read while the body's queue has this much */
     bool streams;               /* the body may take any time, as long as it keeps coming */
     bool last;                  /* close the connection afterwards */
     struct buf headers;         /* for the response, each with its CRLF */
@@ -36,12 +35,16 @@ struct exchange {
         EXCHANGE_BROKEN,
     } phase;
     bool chunked, bodiless, congested;
+    size_t body_window;
     struct buf out;
     ev_async wake; /* is fed an event when the connection has something new to do */
 };
 
 /* Takes bytes from the front of the request's body, which makes room for more. */
 void exchange_consume(struct exchange *exchange, size_t size);
+
+/* No more is read while the body's queue has this much: at first, EXCHANGE_WINDOW. */
+void exchange_set_window(struct exchange *exchange, size_t size);
 
 static inline bool exchange_has_all(const struct exchange *exchange)
 {
@@ -57,8 +60,8 @@ void exchange_write(struct exchange *exchange, const void *data, size_t size);
 void exchange_finish(struct exchange *exchange);
 
 /* All three in one. */
-void exchange_respond(struct exchange *exchange, unsigned status, const char *type,
-                      const void *data, size_t size);
+void exchange_answer(struct exchange *exchange, unsigned status, const char *type, const void *data,
+                     size_t size);
 
 /*
  * Answers 101. From then on the request's body is whatever the client sends, and ends when it shuts

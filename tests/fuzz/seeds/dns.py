@@ -29,6 +29,7 @@ def seeds():
 
     yield "good query", b"q\2" + message("A.Test")
     yield "good truncated", b"q\xff" + message(".".join(["x" * 62] * 4), extra=[edns])
+    yield "good root", b"q\1" + message().replace(name("a.test"), b"\0")
     yield "bad two options", b"q\1" + message(extra=[edns, edns])
     yield "bad response", b"q\1" + reply()
     yield "good chain", b"a" + reply(alias, *[record(name("cdn.test"), A, address)] * 17)

@@ -109,6 +109,8 @@ def seeds():
         "good tunnel",
         script(flags, h1("g", "GET / HTTP/1.1", host, *upgrade), switch, "g=x", "0c"),
     )
+    spoilt = h1("0", "HTTP/1.1 101 Yes", *upgrade, body=socket + "<|")
+    yield "good tunnel cut", script(flags, h1("g", "GET / HTTP/1.1", host, *upgrade), spoilt)
     yield "good grpc", script(flags, get, h1("0", "HTTP/1.1 200 OK", FIELDS[13], body=grpc), "0c")
     yield "good 1.0", script(0, h1("g", "GET http://a.test/ HTTP/1.0", host), *response(0))
     yield "good address", script(BY_ADDRESS, h1("g", "HEAD / HTTP/1.1", FIELDS[2]), *response(0))

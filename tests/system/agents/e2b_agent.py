@@ -150,9 +150,8 @@ def files():
         files.write("/e/f/new", "x")
         files.remove("/e/f/new")
         until(lambda: events.extend(watch.get_new_events()) or len(events) >= 3)
-        assert [(event.name, event.type.value) for event in events] == [
-            ("f/new", kind) for kind in ("create", "write", "remove")
-        ]
+        seen = [(event.name, event.type.value) for event in events]
+        assert seen == [("f/new", kind) for kind in ("create", "write", "remove")], seen
         watch.stop()
 
         assert fetch(box.upload_url("up"), b"by url")[0] == 200
@@ -226,7 +225,7 @@ def life():
 
 def network():
     def reached(box):
-        script = "for h in allowed other; do curl -sSf https://$h.example.com/; done; true"
+        script = "for h in allowed other; do curl -sSf http://$h.example.com/; done; true"
         return [line.split(".")[0] for line in run(box, script).stdout.split()]
 
     with create() as box:

@@ -56,7 +56,6 @@ class Daemon:
         self.cgroup = Cgroup(self.folder.name.removeprefix("hutch-"))
         self.process = None
         self.clients = []
-        self.neighbours = set()  # processes that a test has put in its cgroup
 
         self.state.mkdir(mode=0o700)
         for source in (inherit_from / name for name in inherited):
@@ -225,7 +224,7 @@ class Daemon:
         own = {self.process.pid, *self.helpers().values()} if self.process else set()
         mounts = Path("/proc/self/mountinfo").read_text().splitlines()
         found = {
-            "processes": self.cgroup.processes() - own - self.neighbours,
+            "processes": self.cgroup.processes() - own,
             "cgroups": self.cgroup.machines(),
             "machines": self.machines(),
             "drafts": list(self.state.glob("templates/draft-*")),

@@ -12,6 +12,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from .cgroups import Cgroup
 from .env import BUILD, PATIENCE, wait_until
 from .limits import memory_cap
 
@@ -52,6 +53,7 @@ class Gateway:
         self.keys_path = daemon.folder / "gateway.keys"
         self.log_path = daemon.folder / "gateway.log"
         self.keys = {tenant: self.new_key(tenant) for tenant in ("acme", "zenith")}
+        self.cgroup = Cgroup(daemon.folder.name.replace("hutch", "gateway"))
         self.process = None
         self.port = 0
 
@@ -76,11 +78,9 @@ class Gateway:
             self.process = subprocess.Popen(
                 self.command("--user=nobody", *flags),
                 stderr=log,
-                preexec_fn=self.daemon.cgroup.join,
+                preexec_fn=self.cgroup.join,
             )
-        self.daemon.neighbours.add(self.process.pid)
         self.port = int(wait_until(port, "the gateway to listen")[1])
-        self.idle_descriptors = self.descriptors()
         memory_cap.admit(self)
         return self
 
@@ -88,7 +88,6 @@ class Gateway:
         process, self.process = self.process, None
         process.send_signal(how)
         assert process.wait(PATIENCE) == (-how if how == signal.SIGKILL else 0), self.log()
-        self.daemon.neighbours.discard(process.pid)
 
     def reload(self):
         before = len(self.log())
@@ -98,8 +97,11 @@ class Gateway:
     def finish(self):
         """Under the sanitizers, a clean stop also shows that it has leaked no memory."""
         print(self.log()[-3000:])
-        if self.process:
-            self.stop()
+        try:
+            if self.process:
+                self.stop()
+        finally:
+            self.cgroup.remove()
 
     def log(self):
         return self.log_path.read_text(errors="replace") if self.log_path.exists() else ""

@@ -9,7 +9,7 @@ import sys
 
 from .env import BUILD, PATIENCE, SOURCE
 
-PYTHON_PACKAGES = ("e2b==2.68.1", "mcp==2.4.1")
+PYTHON_PACKAGES = ("e2b==2.68.0", "mcp==2.4.1")
 AGENTS = SOURCE / "tests/system/agents"
 
 

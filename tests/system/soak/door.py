@@ -1,8 +1,4 @@
-"""The way to the daemon. The rest of the soak knows `call`, `close` and the two exceptions.
-
-To cover another front end, derive a class whose `call` sends through it the methods that it has,
-and add that to a Soak's `doors`.
-"""
+"""The way to the daemon. The rest of the soak knows `call`, `close` and the two exceptions."""
 
 import select
 import socket

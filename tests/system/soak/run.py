@@ -14,18 +14,20 @@ from functools import partial
 from pathlib import Path
 
 from harness.env import BUILD
+from harness.gateway import ROLES
 from harness.rpc import Client
 
 from . import life, web
 from .audit import Audit, cpu_s
 from .door import SocketDoor
+from .fronts import Fronts
 from .killer import Killer
 from .user import User
 
 TENANTS, NAMES = ("red", "blue"), ("ann", "bob")
 POOL = 2
 FAILURES_MAX = 50
-SETTINGS = {"sandbox.keep_failed": "30d"}  # A rest may be long.
+SETTINGS = ROLES | {"sandbox.keep_failed": "30d"}  # A rest may be long.
 
 
 @dataclass(frozen=True)
@@ -38,11 +40,12 @@ class Plan:
     gaps: dict
     # For what fills up and then stays: SQLite's caches, the logs of failures, the threads' arenas.
     slack_kib: int
+    visits: float  # the share of steps that are followed by a visit to the gateway or to MCP
     rest: str | None = None  # while this file exists, no operation begins
 
 
 class Soak:
-    def __init__(self, daemon, internet, seed, plan, doors=(SocketDoor,)):
+    def __init__(self, daemon, internet, new_gateway, seed, plan, door=SocketDoor):
         self.daemon, self.internet, self.seed, self.plan = daemon, internet, seed, plan
         self.failures = []
         self.evidence = BUILD / f"soak-{seed}"
@@ -53,10 +56,9 @@ class Soak:
         self.audit = Audit(daemon, self.report, plan.slack_kib)
         self.users = [
             User(tenant, name, door(daemon, tenant), self.killer, seed, plan.long_lives)
-            for (tenant, name), door in zip(
-                itertools.product(TENANTS, NAMES), itertools.cycle(doors)
-            )
+            for tenant, name in itertools.product(TENANTS, NAMES)
         ]
+        self.fronts = Fronts(new_gateway(daemon).start(), self.killer, seed, self.report)
         for user in self.users:
             user.strangers = [other for other in self.users if other.tenant != user.tenant]
 
@@ -90,6 +92,8 @@ class Soak:
                 time.sleep(0.5)
             elif life.step(user, live, self.report):
                 break
+            elif user.chance.random() < self.plan.visits:
+                self.fronts.visit(user.counts)
         user.door.close()
 
     def set_pool(self, size):
@@ -112,6 +116,7 @@ class Soak:
         self.set_pool(0)
         if self.stopping:
             return
+        self.fronts.visit(self.users[0].counts, calmly=True)
         self.audit.check_leaks()
         for request in self.internet.requests():
             if web.NEVER in request["target"]:
@@ -132,7 +137,7 @@ class Soak:
                 return
             reading = self.audit.read(self.made())
             if n == rounds * 3 // 5:
-                early = reading
+                early, gateway_early = reading, self.fronts.read()
             print(
                 f"round {n} of {rounds}, {time.monotonic() - began:.0f} s: {reading}, "
                 f"{len(self.killer.kills)} kills, {len(self.failures)} failures",
@@ -140,6 +145,8 @@ class Soak:
             )
         late = self.audit.check_growth(early, self.made())
         print(f"growth      from {early}, to {late}")
+        gateway_late = self.fronts.check_growth(gateway_early, self.plan.slack_kib)
+        print(f"gateway     from {gateway_early}, to {gateway_late}")
 
     def run(self):
         try:
