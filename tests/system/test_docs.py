@@ -5,6 +5,7 @@ import re
 import pytest
 
 from harness.env import SOURCE
+from harness.gateway import ROLES
 from harness.pages import LANGUAGES, PAGES, examples_in, examples_of, is_shown
 from harness.reader import Reader, is_run
 
@@ -26,7 +27,7 @@ def runs():
 
 @pytest.fixture
 def follow(new_online_daemon, internet):
-    daemon = internet.start_daemon(new_online_daemon(), {"sandbox.image": "debian"})
+    daemon = internet.start_daemon(new_online_daemon(), ROLES | {"sandbox.image": "debian"})
 
     def follow(examples):
         with Reader(daemon, internet, examples) as reader:
