@@ -338,6 +338,7 @@ static void enlist(struct process *process, const struct process_spec *spec, pid
         .pid = (uint32_t)pid,
         .argv = keep_words(process, spec->command.argv),
         .service = spec->service,
+        .nonce = spec->nonce,
         .terminal = spec->command.terminal != NULL,
         .started_ms = clock_unix_ms(),
         .running = true,

@@ -21,6 +21,7 @@ struct process_spec {
     struct command command;
     uint64_t timeout_ms;
     struct hutch_bytes stdin_data;
+    uint32_t nonce;
     bool keep_stdin, service, no_orphans;
 };
 

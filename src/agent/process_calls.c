@@ -162,6 +162,7 @@ void agent_process_run(struct rpc_call *call, const struct hutch_process_run_par
     struct follower *follower = follower_new(call);
     struct error err;
 
+    spec->nonce = params->nonce;
     spec->command.from_home = params->from_home;
     follower->owner = true;
     follower->named = params->process != NULL;

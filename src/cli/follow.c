@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/mem.h"
+#include "base/random.h"
 #include "rpc/schema.h"
 #include "rpc/value.h"
 
@@ -83,6 +84,12 @@ static uint32_t reconnect(struct relay *relay)
         relay_answered(relay, hutch_last_error(relay->cli->hutch));
         return 0;
     }
+    if (process->nonce != follow->nonce) {
+        relay_answered(relay,
+                       &(struct hutch_error){HUTCH_ERR_NOT_FOUND,
+                                             "it never started: that id is an earlier one's"});
+        return 0;
+    }
     if (relay_reopen(relay, process->stdin_open, process->stdin_size) < 0)
         return 0;
     cli_say("attached again");
@@ -143,6 +150,8 @@ int follow_run(struct follow *follow, struct hutch_process_run_params params)
     struct relay *relay = &follow->relay;
 
     open_ends(follow);
+    random_fill(&follow->nonce, sizeof follow->nonce);
+    params.nonce = follow->nonce;
     params.stdin_stream = relay->source.stream;
     params.stdout_stream = relay->sinks[SINK_STDOUT].stream;
     params.stderr_stream = relay->sinks[SINK_STDERR].stream;
@@ -162,6 +171,7 @@ int follow_attach(struct follow *follow, uint64_t stdout_offset, uint64_t stderr
         return cli_fail("the input of process %s is closed; 'exec -d -i' leaves one open",
                         relay->process);
     open_ends(follow);
+    follow->nonce = process->nonce;
     relay->terminal = process->terminal && follow->interactive;
     relay->source.offset = process->stdin_size;
     relay->sinks[SINK_STDOUT].offset = stdout_offset;

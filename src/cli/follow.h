@@ -21,6 +21,7 @@ struct follow {
     bool ephemeral; /* the sandbox ends with us, so there is no coming back */
     uint32_t reconnect_ms;
 
+    uint32_t nonce;
     const struct hutch_outcome *outcome;
 };
 

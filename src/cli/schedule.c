@@ -15,8 +15,8 @@
 #define refuse(err, ...) error_set(err, HUTCH_ERR_INVALID_ARGUMENT, __VA_ARGS__)
 
 /* Calls `parse` with each item between commas, which it may change. */
-static int each_item(const char *text, int (*parse)(char *item, void *to, struct error *err),
-                     void *to, struct error *err)
+static int parse_items(const char *text, int (*parse)(char *item, void *to, struct error *err),
+                       void *to, struct error *err)
 {
     auto_free char *copy = mem_strdup(text);
 
@@ -53,7 +53,7 @@ int flag_idle(const char *text, void *to, struct error *err)
     static struct hutch_idle idle;
 
     *(const struct hutch_idle **)to = &idle;
-    return each_item(text, parse_stage, &idle, err);
+    return parse_items(text, parse_stage, &idle, err);
 }
 
 struct tiers {
@@ -85,7 +85,7 @@ int flag_tiers(const char *text, void *to, struct error *err)
     static const struct hutch_tier *items[TIERS_MAX];
     static struct tiers tiers = {items};
 
-    if (each_item(text, parse_tier, &tiers, err) < 0)
+    if (parse_items(text, parse_tier, &tiers, err) < 0)
         return -1;
     /* Each list of the schema has a type of its own, and all have this shape. */
     memcpy(to, &tiers, sizeof tiers);

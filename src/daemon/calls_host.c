@@ -114,11 +114,18 @@ void daemon_pool_list(struct rpc_call *call, const struct hutch_empty *params)
 {
     const struct client *client = client_of(call);
     const struct hutch_pool *items[POOLS_MAX];
+    struct hutch_pool shown[POOLS_MAX];
     struct hutch_pool_list_result result = {.pools = {items}};
 
     list_each (pool, &host_of(call)->pools.all, struct pool, node) {
-        if (client_is_operator(client) || pool_serves(pool, client->actor.tenant))
-            items[result.pools.count++] = &pool->info;
+        struct hutch_pool *info = &shown[result.pools.count];
+
+        if (!client_is_operator(client) && !pool_serves(pool, client->actor.tenant))
+            continue;
+        *info = pool->info;
+        if (!client_is_operator(client)) /* That of a stock image may have been set for another. */
+            info->tenant = client->actor.tenant;
+        items[result.pools.count++] = info;
     }
     rpc_reply(call, &result);
 }

@@ -74,6 +74,8 @@ void errand_reply(struct errand *errand, unsigned status, json_t *body)
     if (body)
         json_print(&text, body);
     json_decref(body);
+    if (text.size > EXCHANGE_WINDOW)
+        errand_weigh(errand, errand->weight + text.size);
     if (!errand_is_over(errand))
         exchange_answer(errand->exchange, status, "application/json", text.data, text.size);
 }
@@ -167,6 +169,7 @@ bool errand_refuse(struct errand *errand, enum fault fault, const char *format, 
     va_start(args, format);
     vsnprintf(message, sizeof message, format, args);
     va_end(args);
+    errand->exchange->last |= !errand->account; /* A stranger pays a connection for each try. */
     if (fault == FAULT_INTERNAL)
         log_warn("request failed", "route", errand->route->path, "error", message);
 
@@ -222,6 +225,7 @@ static enum fault fault_of(enum hutch_code code)
     case HUTCH_ERR_CONNECTION_RESET:
         return FAULT_UNREACHABLE;
     case HUTCH_ERR_NO_CAPACITY:
+    case HUTCH_ERR_DRAINING:
     case HUTCH_ERR_UNAVAILABLE:
         return FAULT_UNAVAILABLE;
     case HUTCH_ERR_TIMEOUT:

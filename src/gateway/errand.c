@@ -53,6 +53,8 @@ static void on_room(void *arg)
 
     for (size_t i = 0; i < ARRAY_SIZE(errand->downloads); i++)
         hutch_download_hold(errand->hutch, errand->downloads[i], false);
+    if (errand->on_room)
+        errand->on_room(errand);
 }
 
 static void on_body(void *arg)
@@ -259,9 +261,11 @@ static bool check_codec(struct errand *errand)
 void errand_admit(struct errand *errand, struct account *account)
 {
     enum dialect dialect = errand->route->dialect;
+    /* Anyone may be able to reach a port, and must not crowd the tenant itself out. */
+    unsigned share = errand->gateway->server.clients_max / (errand->port ? 4 : 2);
 
     errand->account = account;
-    if (++account->errand_count > errand->gateway->server.clients_max / 2) {
+    if (++account->errand_count > share) {
         errand_refuse(errand, FAULT_BUSY, "the tenant has too many requests under way");
     } else if (!check_codec(errand)) {
         return;

@@ -54,6 +54,7 @@ struct route {
     const char *path; /* a `*` is one segment: the operand */
     enum dialect dialect;
     route_fn *start;
+    bool takes_query;
 };
 
 struct errand {
@@ -72,7 +73,7 @@ struct errand {
 
     /* The handler's to set. */
     void *state;
-    route_fn *on_body, *on_free;
+    route_fn *on_body, *on_room, *on_free;
     uint32_t downloads[2]; /* are held back while the client is behind */
     bool lingers;          /* its call is not cancelled when the client goes */
 

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "base/units.h"
 #include "gateway/e2b/routes.h"
+#include "gateway/fields.h"
 
 #define ENVD_PORT 49983
 
@@ -134,7 +135,7 @@ static bool read_target(struct errand *errand)
     if (url_parse_query(query, &errand->query, &err) < 0 ||
         (operand && url_decode(operand, &err) < 0))
         return errand_refuse(errand, FAULT_INVALID, "%s", err.message);
-    return true;
+    return route->takes_query || fields_check_query(errand, NULL);
 }
 
 void gateway_serve(struct server *server, struct exchange *exchange)

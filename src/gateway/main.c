@@ -108,7 +108,7 @@ static int prepare_server(struct server *server, struct error *err)
 {
     uint64_t clients;
 
-    if (units_count(settings.clients, 2, 1 << 20, &clients, err) < 0)
+    if (units_count(settings.clients, 4, 1 << 20, &clients, err) < 0)
         return error_wrap(err, "--clients");
     *server = (struct server){gateway_serve, .clients_max = (unsigned)clients};
     if (read_seconds("--request-timeout", settings.request_timeout, &server->request_timeout_s,

@@ -45,31 +45,39 @@ void token_make(const struct tokens *tokens, enum token_use use, const char *pub
         snprintf(token + 2 * i, 3, "%02x", mac[i]);
 }
 
-static bool is_same_secret(const char *ours, const char *given)
-{
-    return given && strlen(given) == strlen(ours) && CRYPTO_memcmp(ours, given, strlen(ours)) == 0;
-}
-
 bool token_matches(const struct tokens *tokens, enum token_use use, const char *public_id,
                    const char *given)
 {
     char token[TOKEN_SIZE];
 
     token_make(tokens, use, public_id, token);
-    return is_same_secret(token, given);
+    return given && strlen(given) == strlen(token) &&
+           CRYPTO_memcmp(token, given, strlen(token)) == 0;
 }
 
 void tokens_remember(struct tokens *tokens, const char *public_id)
 {
-    size_t i = tokens->next % TOKENS_RECENT;
+    size_t i = 0, stalest = 0;
 
-    for (size_t back = 1; back <= MIN(tokens->next, TOKENS_RECENT); back++) {
-        if (text_equal(tokens->recent[(tokens->next - back) % TOKENS_RECENT].id, public_id))
-            return;
+    for (; i < tokens->count && !text_equal(tokens->recent[i].id, public_id); i++) {
+        if (tokens->recent[i].last_use < tokens->recent[stalest].last_use)
+            stalest = i;
     }
-    snprintf(tokens->recent[i].id, PUBLIC_ID_SIZE, "%s", public_id);
-    token_make(tokens, TOKEN_ACCESS, public_id, tokens->recent[i].access);
-    tokens->next++;
+    if (i == tokens->count) {
+        i = tokens->count < TOKENS_RECENT ? tokens->count++ : stalest;
+        snprintf(tokens->recent[i].id, PUBLIC_ID_SIZE, "%s", public_id);
+        token_make(tokens, TOKEN_ACCESS, public_id, tokens->recent[i].access);
+    }
+    tokens->recent[i].last_use = ++tokens->uses;
+}
+
+static bool read_signature(const char *signature, struct buf *hash)
+{
+    auto_free char *padded = mem_printf("%s=", signature);
+
+    return text_starts(padded, "v1_") &&
+           base64_decode(hash, padded + 3, strlen(padded + 3), &(struct error){0}) == 0 &&
+           hash->size == SHA256_DIGEST_LENGTH;
 }
 
 /* The part that comes before the token may be long, and is hashed only once. */
@@ -79,22 +87,19 @@ const char *tokens_find_signer(const struct tokens *tokens, struct signed_file f
     auto_free char *before = mem_printf("%s:%s:%s:", file.path, file.operation, file.user ?: "");
     auto_free char *after = mem_printf("%s%.20s", file.expiry ? ":" : "", file.expiry ?: "");
     EVP_MD_CTX *start = digest_begin(), *trial = digest_begin();
-    auto_buf struct buf expected = {0};
+    auto_buf struct buf given = {0};
+    size_t count = read_signature(signature, &given) ? tokens->count : 0;
     const char *signer = NULL;
 
     digest_add(start, before, strlen(before));
-    for (size_t i = 0; !signer && i < MIN(tokens->next, TOKENS_RECENT); i++) {
+    for (size_t i = 0; !signer && i < count; i++) {
         uint8_t hash[SHA256_DIGEST_LENGTH];
 
         EVP_MD_CTX_copy_ex(trial, start);
         digest_add(trial, tokens->recent[i].access, TOKEN_SIZE - 1);
         digest_add(trial, after, strlen(after));
         EVP_DigestFinal_ex(trial, hash, NULL);
-        buf_consume(&expected, expected.size);
-        buf_printf(&expected, "v1_");
-        base64_encode(&expected, hash, sizeof hash);
-        expected.size--; /* its padding */
-        if (is_same_secret(buf_text(&expected), signature))
+        if (CRYPTO_memcmp(hash, given.data, sizeof hash) == 0)
             signer = tokens->recent[i].id;
     }
     EVP_MD_CTX_free(start);

@@ -23,8 +23,10 @@ struct tokens {
     /* A signed URL does not name its sandbox, so each of these is tried. */
     struct {
         char id[PUBLIC_ID_SIZE], access[TOKEN_SIZE];
+        uint64_t last_use;
     } recent[TOKENS_RECENT];
-    size_t next;
+    size_t count;
+    uint64_t uses;
 };
 
 /* What a signed URL is for. `user` and `expiry` may be NULL. */

@@ -212,6 +212,8 @@ int mcp_tool_check(const struct mcp_tool *tool, const struct mcp_policy *policy,
             return error_wrap(err, "%s", parameter->name);
         }
     }
+    if (text_equal(arguments->path, "~") || text_starts(arguments->path ?: "", "~/"))
+        return refuse(err, "only the shell expands '~'; give the whole path");
     if (tool->needs_sandbox && !arguments->sandbox)
         arguments->sandbox = MCP_MAIN;
     return 0;

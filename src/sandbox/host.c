@@ -183,7 +183,7 @@ void host_drain(struct host *host, bool draining)
 
 int host_check_open(const struct host *host, struct error *err)
 {
-    return host->draining ? error_set(err, HUTCH_ERR_UNAVAILABLE,
+    return host->draining ? error_set(err, HUTCH_ERR_DRAINING,
                                       "the daemon is draining, and starts no virtual machines")
                           : 0;
 }

@@ -125,7 +125,7 @@ static void open_gateway(void)
     keys = mem_printf("acme " DIGEST_PREFIX "%s", digest);
     gateway.socket = puppet_open();
     gateway.domain = "example.com";
-    gateway.tokens.next = 0;
+    gateway.tokens.count = 0;
     gateway.server = (struct server){gateway_serve, NULL, 16, 1e6, 1e6, .fd = -1};
     list_init(&gateway.server.busy);
     list_init(&gateway.server.idle);

@@ -7,7 +7,7 @@ from harness.tenants import act_for
 
 
 def is_turned_away(error):
-    return error.code == "unavailable" and error.retryable and "draining" in error.message
+    return error.code == "draining" and error.retryable
 
 
 def test_a_drain_starts_no_machine_and_lets_the_rest_finish(new_daemon):

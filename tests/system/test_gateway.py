@@ -13,6 +13,7 @@ from harness.gateway import ROLES, frame, frames, output_of
 from harness.tenants import act_for
 
 STAT = "filesystem.Filesystem/Stat"
+DRAFTS = "ls -l /proc/1/fd | grep '/#'; true"
 
 
 def test_keys_and_tokens_keep_tenants_apart(gateway):
@@ -112,6 +113,9 @@ def test_the_internet_is_the_tenants_ceiling(new_gateway):
     ).start()
     path = f"/sandboxes/{gateway.create().id}"
     assert gateway.api("GET", path).json["network"]["allowOut"] == ["*.example.com"]
+    names = {"allowOut": ["*.example.com"], "denyOut": ["0.0.0.0/0", "a.example.com", "192.0.2.1"]}
+    assert gateway.api("PUT", f"{path}/network", names).status == 204
+    assert gateway.api("GET", path).json["network"]["denyOut"] == ["a.example.com", "0.0.0.0/0"]
     wider = {"allowOut": ["example.net"], "denyOut": ["0.0.0.0/0"]}
     assert gateway.api("PUT", f"{path}/network", wider).status == 403
     assert gateway.api("POST", "/v2/sandboxes", {}).status == 429
@@ -135,6 +139,7 @@ def test_bad_requests_get_clear_errors_and_change_nothing(gateway):
     for query in ("limit=0", "state=asleep", "order=up", "startedAfter=noon", "metadata=%25"):
         assert gateway.api("GET", f"/v2/sandboxes?{query}").status == 400
     assert gateway.api("GET", "/v2/sandboxes?colour=red").status == 501
+    assert gateway.api("POST", "/v2/sandboxes?dry=1", {}).status == 501
     assert gateway.api("POST", "/v3/templates", {}).status == 501
     assert gateway.api("GET", "/v2/sandboxes").json == []
 
@@ -146,6 +151,8 @@ def test_bad_requests_get_clear_errors_and_change_nothing(gateway):
         assert "cut short" in box.ask("POST", "/files?path=/f", body, headers).json["message"]
     with gateway.dial() as quitter:
         quitter.sendall(box.head("POST /files?path=/f", "Content-Length: 9") + b"new")
+        wait_until(lambda: box.sh(DRAFTS), "the write to begin")
+    wait_until(lambda: not box.sh(DRAFTS), "it to be given up")
     assert box.sh("cat /f") == "old\n"
 
     assert box.ask("POST", f"/{STAT}", b"", {"Content-Type": "application/proto"}).status == 501

@@ -71,6 +71,7 @@ def check_requests(gateway, box, host):
         assert (method, path, digest) == ("PUT", "/sandboxes?a=%zz", hashlib.md5(body).hexdigest())
         assert (headers["host"], headers["cookie"]) == (host["Host"], "c")
         assert not any(value in json.dumps(headers) for value in [*secrets.values()][1:])
+    assert gateway.ask("GET", "/", None, host | {"X-API-Key": "its own"}).json[2]["x-api-key"]
     assert box.ask("HEAD", "/", None, {"E2b-Sandbox-Port": "8000"}).status == 202
     closed = box.ask("GET", "/", None, {"E2b-Sandbox-Port": "8001"})
     assert closed.status == 502 and "port is not open" in closed.json["message"]

@@ -63,15 +63,20 @@ def test_memory_of_a_tenants_requests(new_gateway, limit):
     def status(tenant="acme"):
         return gateway.api("GET", "/snapshots", b"{}", tenant).status
 
-    gateway = new_gateway().start("--request-timeout=1h")
+    def is_full():
+        """Whichever request goes over the limit is refused, and that may be one of these."""
+        for peer in select.select(peers, [], [], 0)[0]:
+            peers[peers.index(peer)] = held.enter_context(unfinished(gateway, size))
+        return status() == 429
+
+    gateway, size = new_gateway().start("--request-timeout=1h"), MIB - 3
     with ExitStack() as held:
-        for _ in range(limit // MIB - 1):
-            held.enter_context(unfinished(gateway, MIB))
+        peers = [held.enter_context(unfinished(gateway, size)) for _ in range(limit // MIB - 1)]
         assert status() == 200
-        with unfinished(gateway, MIB - 200):
-            wait_until(lambda: status() == 429, "the last bytes to count")
-            assert status("zenith") == 200
-        wait_until(lambda: status() == 200, "room")
+        peers.append(held.enter_context(unfinished(gateway, size)))
+        wait_until(is_full, "the last bytes to count")
+        assert status("zenith") == 200
+    wait_until(lambda: status() == 200, "room")
 
 
 def test_connections_to_the_gateway(new_gateway):
@@ -81,12 +86,17 @@ def test_connections_to_the_gateway(new_gateway):
         assert gateway.api("GET", "/snapshots").status == 200
         wait_until(lambda: is_closed(silent[0]), "the oldest to give way")
         assert not any(map(is_closed, silent[1:]))
+    with gateway.dial() as stranger:
+        stranger.sendall(b"GET /snapshots HTTP/1.1\r\n\r\n" * 2)
+        assert stranger.makefile("rb").read().count(b"HTTP/1.1 401") == 1
 
     with ExitStack() as held:
-        held.enter_context(unfinished(gateway, 2))
-        assert gateway.api("GET", "/snapshots").status == 200
-        held.enter_context(unfinished(gateway, 2))
-        wait_until(lambda: gateway.api("GET", "/snapshots").status == 429, "half to be the limit")
+        for status in (200, 429):
+            peer = held.enter_context(gateway.dial())
+            head = f"X-API-Key: {gateway.keys['acme']}\r\nContent-Length: 1\r\nExpect: 100-continue"
+            peer.sendall(f"GET /snapshots HTTP/1.1\r\n{head}\r\n\r\n".encode())
+            assert peer.recv(100).startswith(b"HTTP/1.1 100")
+            assert gateway.api("GET", "/snapshots").status == status
         assert gateway.api("GET", "/snapshots", tenant="zenith").status == 200
 
 
@@ -141,6 +151,7 @@ def test_head_of_a_part(gateway, limit):
     assert box.ask(*form("/f", padding=limit - least + 1)).status == 400
 
 
+@pytest.mark.memory_cap(320)
 def test_size_of_a_listing(gateway, limit):
     box, path = gateway.create(), "/dev/shm" + ("/" + "d" * 250) * 15
     box.sh(f"mkdir -p {path}; cd {path}; touch 10000")
@@ -149,6 +160,17 @@ def test_size_of_a_listing(gateway, limit):
     box.sh(f"cd {path}; seq 10000 {10000 + count - 1} | xargs touch")
     names = [e["name"] for e in box.call(FILESYSTEM + "ListDir", {"path": path}).json["entries"]]
     assert names == [str(10000 + i) for i in range(count)]
+
+    # Answers that are not read count too.
+    with ExitStack() as held:
+        request, kind = json.dumps({"path": path}), {"Content-Type": "application/json"}
+        unread = [
+            held.enter_context(
+                gateway.open("POST", f"/{FILESYSTEM}ListDir", request, box.headers | kind)
+            )
+            for _ in range(5)
+        ]
+        assert [response.status for response in unread] == [200] * 4 + [429]
     box.sh(f"touch {path}/99999")
     assert box.call(FILESYSTEM + "ListDir", {"path": path}).status == 413
 
@@ -197,6 +219,8 @@ def test_sandboxes_that_a_signed_url_may_be_for(gateway, limit):
     digest = hashlib.sha256(f"/etc/passwd:read::{box.info['envdAccessToken']}".encode()).digest()
     signature = base64.b64encode(digest).decode().rstrip("=").replace("+", "%2B")
     url = f"/files?path=/etc/passwd&signature=v1_{signature}"
+    use_another(limit + 1)
+    box.ask("GET", "/health")
     for number in range(limit - 1):
         use_another(number)
     assert gateway.ask("GET", url).status == 200

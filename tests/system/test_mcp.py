@@ -83,6 +83,7 @@ def test_bad_messages_get_answers(daemon):
             mcp.write(line)
             reply = mcp.read()
             assert (reply["error"]["code"], reply["id"]) == (code, id)
+        assert "whole path" in refusal(mcp, "write", path="~/a", content="")
         assert "NUL" in refusal(mcp, "run", command="a\0b")
         assert "needs the argument 'path'" in refusal(mcp, "read")
 

@@ -167,6 +167,37 @@ def test_a_restart_loses_and_repeats_nothing(new_daemon, how):
     wait_until(lambda: not daemon.leaks(), "both sandboxes to go")
 
 
+def test_what_happens_while_the_daemon_is_away(new_daemon):
+    daemon = new_daemon().start(KEEP)
+    with (
+        hutch.Client(daemon.socket, reconnect=PATIENCE) as client,
+        hutch.Sandbox(ephemeral=False, client=client) as box,
+    ):
+        box.run("echo first", id="job")
+        sleeper = box.stream(["sleep", "999"])
+        sleeper.info()
+        daemon.process.send_signal(signal.SIGSTOP)
+        unheard = box.stream("echo second", id="job")
+        daemon.stop(signal.SIGKILL)
+        with pytest.raises(hutch.Timeout):
+            sleeper.read(timeout=0.1)
+        client.reconnect = 0.01
+        with pytest.raises(hutch.Unavailable):
+            sleeper.read()
+
+        client.reconnect = PATIENCE
+        daemon.start()
+        with pytest.raises(hutch.Unavailable, match="never started"):
+            unheard.wait()
+        sleeper.close()
+        assert not sleeper.info().running
+
+        box.suspend()
+        client.api.daemon_drain()
+        with pytest.raises(hutch.Draining):
+            box.run("true")
+
+
 def test_a_daemon_that_is_silent_or_stays_away(new_daemon):
     daemon = new_daemon().start()
     with hutch.Client(daemon.socket, reconnect=0.1) as client:

@@ -204,7 +204,7 @@ def test_a_pool_of_a_stock_image_serves_all_and_any_other_its_own_tenant(new_dae
     a.call("image.tag", image="busybox", name="own")
     daemon.cli("--tenant=a", "pool", "set", 1, "--image=own")
     wait_until(lambda: pools(operator) == [("default", 1), ("a", 1)], "both pools")
-    assert (len(pools(a)), pools(b)) == (2, [("default", 1)])
+    assert (len(pools(a)), pools(b)) == (2, [("b", 1)])
 
     # Its own image under the stock name is no reason to empty the pool of the rest.
     spares = daemon.machines()

@@ -14,6 +14,7 @@
 struct run {
     struct selection selection;
     bool has_terminal;
+    struct buf outputs[2]; /* gathered while the client is behind: a frame for each byte is dear */
 };
 
 static void send_start(struct errand *errand, uint32_t pid)
@@ -34,28 +35,43 @@ static bool check_started(struct errand *errand)
            errand_refuse(errand, FAULT_INTERNAL, "the guest did not say which process it started");
 }
 
-static void send_output(struct errand *errand, const char *name, const void *data, size_t size)
+static void send_outputs(struct errand *errand)
 {
-    auto_buf struct buf text = {0};
+    struct run *run = errand->state;
+    const char *names[] = {run->has_terminal ? "pty" : "stdout", "stderr"};
 
-    if (!check_started(errand))
+    for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+        auto_buf struct buf text = {0};
+
+        if (run->outputs[i].size == 0)
+            continue;
+        buf_printf(&text, "{\"event\":{\"data\":{\"%s\":\"", names[i]);
+        base64_encode(&text, run->outputs[i].data, run->outputs[i].size);
+        buf_printf(&text, "\"}}}");
+        buf_fini(&run->outputs[i]);
+        errand_send_text(errand, text.data, text.size);
+    }
+}
+
+static void take_output(struct errand *errand, size_t which, const void *data, size_t size)
+{
+    struct run *run = errand->state;
+
+    if (errand_is_over(errand) || !check_started(errand))
         return;
-    buf_printf(&text, "{\"event\":{\"data\":{\"%s\":\"", name);
-    base64_encode(&text, data, size);
-    buf_printf(&text, "\"}}}");
-    errand_send_text(errand, text.data, text.size);
+    buf_append(&run->outputs[which], data, size);
+    if (!errand->exchange->congested)
+        send_outputs(errand);
 }
 
 static void on_stdout(void *arg, uint64_t offset, const void *data, size_t size)
 {
-    const struct run *run = ((struct errand *)arg)->state;
-
-    send_output(arg, run->has_terminal ? "pty" : "stdout", data, size);
+    take_output(arg, 0, data, size);
 }
 
 static void on_stderr(void *arg, uint64_t offset, const void *data, size_t size)
 {
-    send_output(arg, "stderr", data, size);
+    take_output(arg, 1, data, size);
 }
 
 static void on_pid(void *arg, uint64_t offset, const void *data, size_t size)
@@ -90,6 +106,7 @@ static void on_ended(void *arg, const struct hutch_error *error,
     /* The user or the folder is missing. To an SDK, `not_found` would be about the command. */
     if (error && error->code == HUTCH_ERR_NOT_FOUND && errand->route->start == envd_start)
         errand_refuse(errand, FAULT_INVALID, "%s", error->message);
+    send_outputs(errand);
     if (errand_has_failed(errand, error) || !check_started(errand))
         return;
     if (outcome->ending == HUTCH_ENDING_TIMED_OUT) {
@@ -102,6 +119,7 @@ static void on_ended(void *arg, const struct hutch_error *error,
 
 static void open_outputs(struct errand *errand, uint32_t *out, uint32_t *err)
 {
+    errand->on_room = send_outputs;
     *out = errand->downloads[0] = hutch_download_open(errand->hutch, on_stdout, errand);
     *err = errand->downloads[1] = hutch_download_open(errand->hutch, on_stderr, errand);
 }

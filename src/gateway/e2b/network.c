@@ -28,6 +28,19 @@ static void on_tenant(void *arg, const struct hutch_error *error, const struct h
     network->then(errand);
 }
 
+/* An allow beats those. E2B cannot deny a name, so that keeps hutch's meaning. */
+static void drop_addresses(struct errand *errand, struct hutch_strings *rules)
+{
+    const char **kept = errand_keep(errand, mem_resize(NULL, rules->count, sizeof *kept));
+    size_t count = 0;
+
+    for (size_t i = 0; i < rules->count; i++) {
+        if (rules->items[i][strspn(rules->items[i], "0123456789./")])
+            kept[count++] = rules->items[i];
+    }
+    *rules = (struct hutch_strings){kept, count};
+}
+
 void network_translate(struct errand *errand, route_fn *then)
 {
     struct network *network = errand->state;
@@ -36,7 +49,7 @@ void network_translate(struct errand *errand, route_fn *then)
 
     network->then = then;
     if (allows_all || denies_all)
-        network->deny = (struct hutch_strings){0};
+        drop_addresses(errand, &network->deny);
     if (denies_all && !allows_all)
         then(errand);
     else if (network->allow.count > 0 && !allows_all)

@@ -9,7 +9,6 @@
 #include "gateway/e2b/describe.h"
 
 #define TRAFFIC_TOKEN "E2b-Traffic-Access-Token"
-#define OUR_HEADERS "X-API-Key, X-Access-Token, E2b-Sandbox-Id, E2b-Sandbox-Port, " TRAFFIC_TOKEN
 
 struct proxy {
     uint32_t input;
@@ -25,15 +24,32 @@ static bool is_websocket(const struct message *message)
 
 /* The request. */
 
-static void write_head(struct proxy *proxy, const struct message *request)
+/* The guest's own server may have keys and tokens in headers of the same names. */
+static char *list_our_headers(const struct errand *errand)
 {
+    const struct gateway *gateway = errand->gateway;
+    char id[PUBLIC_ID_SIZE];
+    bool has_key, has_token;
+
+    public_id_of(errand, errand->sandbox, id);
+    has_key = accounts_by_key(&gateway->accounts, errand_header(errand, "X-API-Key") ?: "");
+    has_token =
+        token_matches(&gateway->tokens, TOKEN_ACCESS, id, errand_header(errand, "X-Access-Token"));
+    return mem_printf("E2b-Sandbox-Id, E2b-Sandbox-Port, " TRAFFIC_TOKEN "%s%s",
+                      has_key ? ", X-API-Key" : "", has_token ? ", X-Access-Token" : "");
+}
+
+static void write_head(struct errand *errand, struct proxy *proxy)
+{
+    const struct message *request = &errand->exchange->request;
+    auto_free char *ours = list_our_headers(errand);
     const char *length = message_header(request, "Content-Length");
     struct buf *out = &proxy->to_guest;
 
     proxy->is_chunked = request->parser.flags & F_CHUNKED;
     proxy->wants_tunnel = is_websocket(request) && !proxy->is_chunked && !length;
     buf_printf(out, "%s %s HTTP/1.1\r\n", message_method(request), message_target(request));
-    message_copy_headers(request, OUR_HEADERS, out);
+    message_copy_headers(request, ours, out);
     if (proxy->is_chunked)
         buf_printf(out, "Transfer-Encoding: chunked\r\n");
     else if (length)
@@ -189,7 +205,7 @@ static void dial(struct errand *errand)
 
     errand->on_body = send_more;
     errand->on_free = on_free;
-    write_head(proxy, &errand->exchange->request);
+    write_head(errand, proxy);
     expect_response(errand);
     params.input = proxy->input = hutch_upload_open(errand->hutch, on_room, errand);
     params.output = errand->downloads[0] = hutch_download_open(errand->hutch, on_output, errand);

@@ -8,7 +8,7 @@
 static const struct route routes[] = {
     {"POST", "/sandboxes", DIALECT_API, api_create},
     {"POST", "/v2/sandboxes", DIALECT_API, api_create},
-    {"GET", "/v2/sandboxes", DIALECT_API, api_list},
+    {"GET", "/v2/sandboxes", DIALECT_API, api_list, .takes_query = true},
     {"GET", "/sandboxes/*", DIALECT_API, api_get},
     {"DELETE", "/sandboxes/*", DIALECT_API, api_kill},
     {"POST", "/sandboxes/*/connect", DIALECT_API, api_connect},
@@ -18,12 +18,12 @@ static const struct route routes[] = {
     {"POST", "/sandboxes/*/fork", DIALECT_API, api_fork},
     {"PUT", "/sandboxes/*/network", DIALECT_API, api_set_network},
     {"POST", "/sandboxes/*/snapshots", DIALECT_API, api_take_snapshot},
-    {"GET", "/snapshots", DIALECT_API, api_list_snapshots},
+    {"GET", "/snapshots", DIALECT_API, api_list_snapshots, .takes_query = true},
     {"DELETE", "/templates/*", DIALECT_API, api_delete_snapshot},
 
     {"GET", "/health", DIALECT_BYTES, envd_health},
-    {"GET", "/files", DIALECT_BYTES, envd_download},
-    {"POST", "/files", DIALECT_BYTES, envd_upload},
+    {"GET", "/files", DIALECT_BYTES, envd_download, .takes_query = true},
+    {"POST", "/files", DIALECT_BYTES, envd_upload, .takes_query = true},
 
     {"POST", PROCESS "Start", DIALECT_STREAM, envd_start},
     {"POST", PROCESS "Connect", DIALECT_STREAM, envd_connect},

@@ -145,7 +145,7 @@ static bool receive(struct client *client)
 {
     ssize_t size = wire_read(&client->wire, &client->in);
 
-    client->has_moved |= size > 0;
+    client->has_moved |= size > 0 && client->exchange.out.size == 0;
     client->has_hung_up |= size == 0;
     if (size == 0) /* That is how a client gives up, except where it may be half of a close. */
         return client->exchange.phase == EXCHANGE_TUNNEL || client->state == CLIENT_FLUSHING;
@@ -170,7 +170,8 @@ static enum wait next_wait(const struct client *client)
 
     if (client->state == CLIENT_LEAVING)
         return WAIT_GOODBYE;
-    if (exchange->out.size > 0)
+    /* While we do not read, we would not see it go. */
+    if (exchange->out.size > 0 || client->has_hung_up || client->in.size >= EXCHANGE_WINDOW)
         return WAIT_PROGRESS;
     if (client->state == CLIENT_ASKING)
         return client->is_new || exchange->request.head_size > 0 ? WAIT_REQUEST : WAIT_PROGRESS;
@@ -211,7 +212,8 @@ static void advance(struct client *client)
         dismiss(client);
         return;
     }
-    if (exchange->phase == EXCHANGE_ANSWERED)
+    /* Its handler answers for a large response until most of that has gone. */
+    if (exchange->phase == EXCHANGE_ANSWERED && exchange->out.size < EXCHANGE_WINDOW)
         end_exchange(client);
 
     if (exchange->out.size == 0 && exchange->congested) {
@@ -228,8 +230,9 @@ static void advance(struct client *client)
         }
         if (client->state == CLIENT_ASKING && client->in.size > 0)
             ev_feed_event(EV_DEFAULT, &exchange->wake, EV_CUSTOM);
-        enlist(client, &client->server->idle);
     }
+    if (client->state != CLIENT_SERVED)
+        enlist(client, &client->server->idle);
     watch(client);
 }
 

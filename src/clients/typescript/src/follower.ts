@@ -1,5 +1,7 @@
 // Follows a command through as many calls as that takes: docs/processes.md, "When the call is cut
 // off". Output is counted as it arrives, not as it is read, so a slow reader delays no attach.
+import { randomInt } from "node:crypto";
+
 import type { Call } from "./call.js";
 import type { Connection } from "./connection.js";
 import type { Feed } from "./feed.js";
@@ -26,7 +28,7 @@ export type Offsets = Record<StreamName, number>;
 export class Follower {
   readonly inbox = new Inbox<Piece>();
   readonly #arrived: Offsets;
-  #owned = false;
+  #nonce: number | undefined; // of a command that is ours
   #closed = false;
   #call: Call<Outcome> | undefined;
   #outcome: Promise<Outcome> | undefined;
@@ -44,8 +46,10 @@ export class Follower {
 
   /** Starts the command, which then ends when this is closed. */
   run(on: Connection, command: Scoped<"process.run">): void {
-    this.#call = this.scope.start(on, "process.run", { ...command, ...this.#streams(0) });
-    this.#owned = true;
+    const nonce = randomInt(1, 2 ** 32);
+
+    this.#call = this.scope.start(on, "process.run", { ...command, ...this.#streams(0), nonce });
+    this.#nonce = nonce;
     void this.#begin(this.#seeThrough(this.#call));
   }
 
@@ -73,8 +77,10 @@ export class Follower {
     const failure = await this.#call?.reply.then(ignore, (error: unknown) => error);
 
     // A call that was cut off has left its command running.
-    if (this.#owned && this.scope.session.outlives(failure)) {
-      await this.scope.insist("process.kill", { process: this.process }).catch(ignore);
+    if (this.#nonce && this.scope.session.outlives(failure)) {
+      await this.#lookUp()
+        .then(() => this.scope.insist("process.kill", { process: this.process }))
+        .catch(ignore);
     }
   }
 
@@ -120,7 +126,7 @@ export class Follower {
       ...this.#streams(info?.stdinSize ?? 0),
       stdoutOffset: this.#arrived.stdout,
       stderrOffset: this.#arrived.stderr,
-      own: this.#owned,
+      own: this.#nonce !== undefined,
       service: this.service,
     }));
   }
@@ -132,6 +138,9 @@ export class Follower {
   async #lookUp(): Promise<ProcessInfo> {
     const info = await this.scope.insist("process.get", { process: this.process });
 
+    if (this.#nonce && info.nonce !== this.#nonce) {
+      throw new NotFoundError(`process ${this.process} is now another command`);
+    }
     if (info.stdoutSize < this.#arrived.stdout || info.stderrSize < this.#arrived.stderr) {
       throw new InvalidStateError(`process ${this.process} has not written as much as was read`);
     }

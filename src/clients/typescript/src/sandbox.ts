@@ -53,17 +53,18 @@ interface Lease {
 
 /** Lets `use` make the first handle, with the options that are not about the connection. */
 async function withLease<O extends OpenOptions>(
-  { client, socket, tenant, reconnectMs, ...rest }: O,
+  { client, socket, tenant, caller, reconnectMs, ...rest }: O,
   use: (lease: Lease, rest: Omit<O, keyof ClientOptions | "client">) => Promise<Sandbox>,
 ): Promise<Sandbox> {
-  if (client && (socket ?? tenant ?? reconnectMs) !== undefined) {
+  if (client && (socket ?? tenant ?? caller ?? reconnectMs) !== undefined) {
     throw new InvalidArgumentError("a client has its own socket and tenant: give it or them");
   }
   if (client) return use({ client }, rest);
-  const own = new Client({ socket, tenant, reconnectMs });
+  const own = new Client({ socket, tenant, caller, reconnectMs });
   try {
     return await use({ client: own, holders: new Set() }, rest);
   } catch (error) {
+    await own.session.undone();
     await own.close();
     throw error;
   }

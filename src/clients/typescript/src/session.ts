@@ -3,7 +3,12 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Call } from "./call.js";
 import { Connection, isInherited } from "./connection.js";
 import type { Method, Params, Reply } from "./generated/api.js";
-import { BusyError, InvalidStateError, UnavailableError } from "./generated/errors.js";
+import {
+  BusyError,
+  InvalidArgumentError,
+  InvalidStateError,
+  UnavailableError,
+} from "./generated/errors.js";
 import type { Restriction } from "./generated/types.js";
 import { type CallOptions, ignore, waitFor } from "./waiting.js";
 
@@ -12,6 +17,8 @@ export interface ClientOptions {
   socket?: string | undefined;
   /** Act as a plain user of this tenant. By default $HUTCH_TENANT. */
   tenant?: string | undefined;
+  /** With a tenant, the name that events give to the one for whom this program acts. */
+  caller?: string | undefined;
   /** How long to wait for a daemon that has gone; 30,000 by default. */
   reconnectMs?: number | undefined;
 }
@@ -26,6 +33,7 @@ export interface SendOptions<T> extends CallOptions {
 const DEFAULT_SOCKET = "/run/hutch/hutch.sock";
 const RECONNECT_MS = 30_000;
 const RETRY_EVERY_MS = 50;
+const UNDO_MS = 1000;
 
 /** A client's connections, one after another. Each has the rights that the last one was left with. */
 export class Session {
@@ -36,13 +44,18 @@ export class Session {
   #current: Connection | undefined;
   #dialing: Promise<Connection> | undefined;
   #closed: Error | undefined;
+  #undoing = Promise.resolve();
 
   constructor(options: ClientOptions) {
     const tenant = options.tenant ?? (process.env.HUTCH_TENANT || undefined);
 
     this.address = options.socket ?? (process.env.HUTCH_SOCKET || DEFAULT_SOCKET);
     this.#reconnectMs = isInherited(this.address) ? 0 : (options.reconnectMs ?? RECONNECT_MS);
-    if (tenant !== undefined) this.#narrowings.push(["connection.assume", { tenant }]);
+    if (tenant !== undefined) {
+      this.#narrowings.push(["connection.assume", { tenant, caller: options.caller }]);
+    } else if (options.caller !== undefined) {
+      throw new InvalidArgumentError("a caller needs a tenant");
+    }
   }
 
   get closed(): boolean {
@@ -128,7 +141,9 @@ export class Session {
       return await waitFor(call.reply, signal);
     } catch (error) {
       call.cancel();
-      if (undo) call.reply.then(undo).catch(ignore);
+      if (undo) {
+        this.#undoing = Promise.allSettled([this.#undoing, call.reply.then(undo)]).then(ignore);
+      }
       // An error that was made in the socket's reader would show none of the caller's frames.
       if (error instanceof Error && error !== signal?.reason && "retryable" in error) {
         Error.captureStackTrace(error);
@@ -150,6 +165,11 @@ export class Session {
       }
       await this.pause();
     }
+  }
+
+  /** Gives the calls that were aborted a moment to take back what they have made. */
+  undone(): Promise<unknown> {
+    return waitFor(this.#undoing, AbortSignal.timeout(UNDO_MS)).catch(ignore);
   }
 
   close(): void {

@@ -6,7 +6,7 @@ import * as hutch from "hutch";
 import { busybox, daemon, outcomeOf, program } from "./support.js";
 
 const reconnectMs = 600_000;
-await using box = await busybox({ ephemeral: false, tenant: "acme", reconnectMs });
+await using box = await busybox({ ephemeral: false, tenant: "acme", caller: "ada", reconnectMs });
 
 await test("a caller without a role hears why it is turned away", async () => {
   const stranger = program(`
@@ -56,6 +56,7 @@ await test("what else a restart does", async (t) => {
 
   await t.test("a call made meanwhile waits, and is still the tenant's", async () => {
     assert.equal((await meanwhile).tenant, "acme");
+    assert.equal((await box.client.api.daemonInfo()).caller, "uid:0/ada");
   });
   await t.test("a restriction holds", async () => {
     assert.equal((await agent.api.fileStat({ sandbox: box.id, path: "/" })).type, "folder");

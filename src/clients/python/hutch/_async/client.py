@@ -87,7 +87,7 @@ class AsyncClient(Opener):
             raise
         return connection
 
-    async def _connection(self) -> Connection:
+    async def _connection(self, until: float | None = None) -> Connection:
         """One that is open. A child of `os.fork` gets its own."""
         last = self._current
         if last and last.pid == os.getpid() and last.alive():
@@ -102,6 +102,8 @@ class AsyncClient(Opener):
                 except Unavailable:
                     if not time_left(deadline):
                         raise
+                    if until is not None and not time_left(until):
+                        raise Timeout("gave up waiting for hutchd to come back") from None
                     await sleep(REDIAL_EVERY_S)
         if self._closed:
             await self.close()

@@ -1,5 +1,6 @@
 """Following a command, through as many calls as that takes."""
 
+import os
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -36,6 +37,8 @@ class AsyncProcess:
         self.id = process
         self._scope, self._service = scope, service
         self._owned = False  # Letting go kills it.
+        self._nonce: int | None = None
+        self._adrift = False  # Its call was cut off, and no other has taken its place.
         self._feed = Feed() if feeds or source is not None else None
         self._source = None if source is None else chunks(source)
         self._start = {"stdout_stream": offsets[0], "stderr_stream": offsets[1]}
@@ -74,22 +77,29 @@ class AsyncProcess:
         feed = ("stdin_stream", self._feed) if self._feed else None
         connection = await self._scope.connection()
         self._call = AsyncCall(connection, method, params, feed, self._inbox, self._source)
+        self._adrift = False
         return self._call
 
     async def _run(self, command: Wire) -> None:
-        self._owned = True
-        await self._begin("process.run", command)
+        self._owned, self._nonce = True, int.from_bytes(os.urandom(4), "big") or 1
+        await self._begin("process.run", {**command, "nonce": self._nonce})
+
+    async def _look_up(self) -> Wire:
+        info = await self._scope.insist("process.get", {"process": self.id})
+        if self._nonce and info.get("nonce") != self._nonce:
+            raise NotFound(f"process {self.id} is now another command")
+        return info
 
     async def _attach(self, stale: AsyncCall | None) -> AsyncCall:
         """Replaces a call that was cut off, unless a reader or writer beside us already has."""
         async with self._attaching:
             if self._call and self._call is not stale:
                 return self._call
-            self._call = None
+            self._call, self._adrift = None, True
             stdout, stderr = self._inbox.offsets.values()
-            if stale or self._feed:
+            if stale or self._feed or self._owned:
                 try:
-                    info = await self._scope.insist("process.get", {"process": self.id})
+                    info = await self._look_up()
                 except NotFound as missing:
                     if not stale:
                         raise
@@ -105,7 +115,7 @@ class AsyncProcess:
             params |= {"own": self._owned, "service": self._service}
             return await self._begin("process.attach", params)
 
-    async def _current(self) -> AsyncCall:
+    async def _current(self, deadline: float | None = None) -> AsyncCall:
         """A call that is under way, or the one that has brought the outcome."""
         if self._closed:
             raise Cancelled(f"the handle of process {self.id} is closed")
@@ -117,12 +127,15 @@ class AsyncProcess:
             if error.retryable or error.code == "suspended":
                 self._call = None
             raise error
+        if deadline is not None:
+            await self._scope.connection(deadline)
         return await self._attach(call)
 
     async def _piece(self, deadline: float | None) -> Piece | None:
         while True:
             # What arrived before a failure comes before it.
-            call = self._call if self._call and self._inbox.pieces else await self._current()
+            call = self._call if self._inbox.pieces else None
+            call = call or await self._current(deadline)
             piece = await call.read(deadline)
             if piece or not call.request.error:
                 return piece
@@ -207,9 +220,11 @@ class AsyncProcess:
     async def close(self) -> None:
         """Lets go of it. That kills a command of `stream`, and leaves any other running."""
         call, closed, self._closed = self._call, self._closed, True
-        if closed or not call or call.request.result is not None:
+        if closed or (call and call.request.result is not None):
             return
-        await call.cancel()
-        if self._owned and isinstance(call.request.error, Unavailable):
+        if call:
+            await call.cancel()
+        if self._owned and (isinstance(call.request.error, Unavailable) if call else self._adrift):
             with suppress(Error):  # The daemon went before it heard.
+                await self._look_up()
                 await self._scope.insist("process.kill", {"process": self.id})

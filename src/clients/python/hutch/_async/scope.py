@@ -14,7 +14,7 @@ class AsyncScope:
         """`home` is the connection that an ephemeral sandbox ends with."""
         self.client, self.sandbox, self.home = client, sandbox, home
 
-    async def connection(self) -> Connection:
+    async def connection(self, until: float | None = None) -> Connection:
         home = self.home
         if home and home.pid == os.getpid():
             if home.alive():
@@ -24,7 +24,7 @@ class AsyncScope:
                     f"sandbox {self.sandbox} ended with its connection to hutchd; "
                     "one that is made with ephemeral=False outlives a restart"
                 ) from home.session.error
-        return await self.client._connection()
+        return await self.client._connection(until)
 
     async def call(
         self, method: str, params: Wire, upload: str | None = None, downloads: Sequence[str] = ()
