@@ -190,7 +190,9 @@ int cli_port(struct cli *cli)
         {0},
     };
 
-    flags_parse(cli, flags, (struct operands){2, 1 + LISTENERS_MAX});
+    flags_parse(cli, flags, (struct operands){2, INT_MAX});
+    if (cli->argc > 1 + LISTENERS_MAX)
+        flags_refuse(cli, "it forwards at most %d ports", LISTENERS_MAX);
     for (int i = 1; i < cli->argc; i++)
         forwarder.listeners[forwarder.listener_count++] = parse_ports(cli, cli->argv[i]);
     return cli_connect(cli) ?: forward(cli, &forwarder);

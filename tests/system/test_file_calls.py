@@ -151,7 +151,7 @@ def check_paths_and_detail(box):
     assert box.call("file.stat", path="/d/a", detail=True)["owner"] == "nobody"
     assert "owner" not in box.call("file.stat", path="/d/a")
 
-    watch = Watch(box, 1, path="/d")
+    watch = Watch(box, 77, path="/d")
     box.call("file.write", path="/d/a", data=b"new")
     assert watch.until("modified", "a") == [("created", "a"), ("modified", "a")]
 

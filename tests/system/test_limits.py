@@ -54,7 +54,7 @@ def check_frames(daemon, make, limit):
     assert client.wait_error(1).code == "unknown_field"
     with suppress(ConnectionError):
         client.socket.sendall(make(limit + 1))
-    assert client.next_frame()[2][0]["code"] == "too_large"
+    assert client.wait_error(1).code == "too_large"
     assert client.next_frame() is None
 
 
@@ -77,7 +77,7 @@ def test_frame_depth(daemon, limit):
 
 def sized(schema, field, bound, size):
     kind = field["type"]
-    if kind in ("env", "labels", "map"):
+    if kind in ("env", "pairs"):
         names = (f"k{n}" for n in range(size))
         return dict.fromkeys(names, "x") if bound == "max" else {"k": "x" * size}
     if field["list"]:
@@ -172,7 +172,7 @@ def test_unread_output_that_closes(daemon, box, limit):
         for _ in range(count):
             box.through(deaf).send("file.read", path="/tmp/f")
         deaf.call("ping")
-    wait_until(lambda: len(box.events("file.read")) == count, "the replies")
+    wait_until(lambda: len(box.events("file.transfer")) == count, "the replies")
     assert not is_closed()
     box.sh(": >/tmp/0; : >/tmp/1")
     wait_until(is_closed, "it to close")

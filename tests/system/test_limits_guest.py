@@ -55,7 +55,7 @@ def test_ended_commands(box, limit):
         assert box.call("process.attach", process=name)["exit_code"] == 0
     run(limit)
     for kind in ("started", "run"):
-        assert box.refused("process.attach", process=f"{kind}0").code == "process_not_found"
+        assert box.refused("process.attach", process=f"{kind}0").code == "not_found"
         assert box.call("process.attach", process=f"{kind}1")["exit_code"] == 0
 
 

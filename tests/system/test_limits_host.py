@@ -168,6 +168,7 @@ def test_event_detail(box, limit):
 
 
 def test_environment(client, limit):
+    limit -= sum(len(k) + len(v) + 2 for k, v in client.call("image.get")["config"]["env"].items())
     assert client.refused("sandbox.create", env=environment(limit + 1, 2)).code == "too_large"
     env = environment(limit, 2)
     assert client.create(env=env).sh("echo ${#V9}") == f"{len(env['V9'])}\n"
