@@ -38,9 +38,10 @@ static const struct arch arch = {
                    "initcall_blacklist=cmos_init",
     /*
      * Before 8.0, QEMU leaves rubbish in the flags after a `cmpxchg16b`, and an interrupt just then
-     * is a double fault. The kernel's allocator uses it all the time; programs may still.
+     * is a double fault. The kernel's allocator uses it all the time; programs may still. The rest
+     * take bookkeeping off each switch and system call, and a twentieth off a command.
      */
-    .emulated_args = "clearcpuid=cx16",
+    .emulated_args = "clearcpuid=cx16 psi=0 audit=0 nowatchdog",
     .clock_rate_arg = "tsc=reliable tsc_early_khz",
     .cpuinfo_keys = {"model name", "flags"},
     .qemu = "qemu-system-x86_64",
