@@ -77,7 +77,7 @@ def start_request(sandbox: dict[str, str], *argv: str) -> bytes:
 def warm_exec(build: Path, daemon: Daemon, gateway: Gateway, rounds: int) -> Iterator[Result]:
     sandbox = gateway.create()
     request = start_request(sandbox, "true")
-    command = [build / "bench-libhutch", daemon.socket, sandbox["sandboxID"][:16], "bench"]
+    command = [f"{build}/bench-libhutch", str(daemon.socket), sandbox["sandboxID"][:16], "bench"]
     with (
         gateway.dial() as peer,
         subprocess.Popen(

@@ -25,6 +25,7 @@ from compare import (
     new_parser,
     scratch_folder,
     show,
+    vmm_pid,
     wait_until,
 )
 from peers import BareQemu

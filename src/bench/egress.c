@@ -69,7 +69,7 @@ static void on_fetched(void *arg, const struct hutch_error *error,
 static void step_fetch(struct round *round)
 {
     struct session *session = round->measure->session;
-    const char *argv[] = {"curl",      "-q",    "-fgsS",           "-w", WRITE_OUT, "-o",
+    const char *argv[] = {"curl",      "-q",    "-fgsS",           "-w", (WRITE_OUT), "-o",
                           "/dev/null", "--url", session->plan->url};
     struct hutch_process_run_params params = {
         round->measure->subject, {argv, ARRAY_SIZE(argv)}, .timeout_ms = COMMAND_TIMEOUT_MS};

@@ -120,7 +120,7 @@ static int run(struct cli *cli, const struct bench_plan *plan, const struct outp
 
     catch_signals();
     report = bench_run(cli->hutch, plan, &err);
-    if (!report && output->page_is_new)
+    if (!report && output->page && output->page_is_new)
         unlink(output->page);
     if (!report)
         return stop_signal ? STATUS_SIGNAL(stop_signal) : cli_fail("%s", err.message);

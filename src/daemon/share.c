@@ -53,7 +53,7 @@ struct account *account_open(struct shares *shares, const char *tenant)
         tenant ? map_get(&shares->by_tenant, map_text(tenant)) : &shares->operators;
     struct account *account;
 
-    if (!above) {
+    if (tenant && !above) {
         above = account_new(&shares->all);
         above->tenant = mem_strdup(tenant);
         map_put(&shares->by_tenant, map_text(tenant), above);

@@ -14,8 +14,8 @@ struct excerpt {
     uint64_t size;
 };
 
-/* A hutch_data_fn. */
-void excerpt_add(void *excerpt, uint64_t offset, const void *data, size_t size);
+/* A hutch_data_fn, whose `arg` is the excerpt. */
+void excerpt_add(void *arg, uint64_t offset, const void *data, size_t size);
 
 /* Appends at most `budget` bytes of it, which is at most `room`, and a note of any gap. */
 void excerpt_show(const struct excerpt *excerpt, size_t budget, struct buf *out);

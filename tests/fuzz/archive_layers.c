@@ -112,7 +112,7 @@ static void check_image(struct tree *tree)
     void *image;
 
     assert_ok(erofs_write(tree, &out, &failure));
-    require(out.size <= SIZE_MIB * MiB * 2 + ENTRIES_MAX * 8 * KiB);
+    require(out.size <= SIZE_MIB * MiB * 2 + 8 * KiB * ENTRIES_MAX);
     image = mmap(NULL, out.size, PROT_READ, MAP_PRIVATE, fd, 0);
     require(image != MAP_FAILED);
     volume.image = (struct input){image, out.size};

@@ -121,8 +121,7 @@ def test_rules(client, limit):
     ask = {"target": rules[-1], "allow": rules[1:]}
     assert client.call("policy.check", **ask, deny=rules[:1])["rule"] == rules[-1]
     assert (
-        client.refused("policy.check", **ask, deny=[rules[0], "a.test"]).code
-        == "invalid_argument"
+        client.refused("policy.check", **ask, deny=[rules[0], "a.test"]).code == "invalid_argument"
     )
 
 

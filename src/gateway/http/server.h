@@ -24,8 +24,8 @@ struct server {
                                silent first */
 };
 
-/* `address` is ADDRESS:PORT, with an IPv6 address in brackets. Port 0 picks a free one. */
-int server_listen(struct server *server, const char *address, struct error *err);
+/* `text` is ADDRESS:PORT, with an IPv6 address in brackets. Port 0 picks a free one. */
+int server_listen(struct server *server, const char *text, struct error *err);
 
 /* Ends every exchange and connection. */
 void server_close(struct server *server);
