@@ -265,9 +265,12 @@ void revive_describe(const struct task *task, struct hutch_sandbox *info)
 {
     const struct snapshot *from = task->snapshot;
 
-    if (!from->listed)
-        from = snapshots_get(from->snapshots, from->info->parent);
-    info->parent = from ? from->info->id : NULL;
+    /* Snapshots that were taken while it slept are in its past too. */
+    if (task->kind == &task_rollback || from->info->kind != HUTCH_SNAPSHOT_KIND_SUSPEND) {
+        if (!from->listed)
+            from = snapshots_get(from->snapshots, from->info->parent);
+        info->parent = from ? from->info->id : NULL;
+    }
     if (info->state == HUTCH_STATE_FAILED || !info->expires_ms)
         info->expires_ms = info->ttl_ms ? clock_unix_ms() + info->ttl_ms : 0;
 }

@@ -162,3 +162,9 @@ SILENCE_THE_AGENT = """
 cd /sys/fs/cgroup; mkdir gag; echo 1 >gag/cgroup.procs; echo 1 >gag/cgroup.freeze
 echo silenced >/dev/console
 """
+
+
+def test_a_snapshot_of_a_sleeper_stays_in_its_past(box):
+    box.call("sandbox.suspend")
+    taken = box.snapshot()
+    assert box.call("sandbox.resume")["parent"] == taken
