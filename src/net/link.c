@@ -1,6 +1,7 @@
 #include "net/link.h"
 
 #include "base/guest.h"
+#include "base/thread.h"
 #include "net/netlink.h"
 
 #include <arpa/inet.h>
@@ -69,7 +70,7 @@ static int attach_tap(const char *name, int flags, struct error *err)
     return take_fd(&fd);
 }
 
-int link_make_tap(const char *name, uid_t owner, struct error *err)
+static int make_tap(const char *name, uid_t owner, struct error *err)
 {
     auto_close int fd = attach_tap(name, IFF_TUN_EXCL, err);
 
@@ -78,6 +79,39 @@ int link_make_tap(const char *name, uid_t owner, struct error *err)
     if (ioctl(fd, TUNSETOWNER, (unsigned long)owner) < 0 || ioctl(fd, TUNSETPERSIST, 1UL) < 0)
         return error_sys(err, "cannot hand over the TAP %s", name);
     return 0;
+}
+
+struct tap_order {
+    const char *name;
+    uid_t owner;
+    struct error *err;
+    int result;
+};
+
+static void *make_tap_apart(void *arg)
+{
+    struct tap_order *order = arg;
+
+    if (close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_UNSHARE) < 0)
+        order->result = error_sys(order->err, "cannot make a table of descriptors");
+    else
+        order->result = make_tap(order->name, order->owner, order->err);
+    return NULL;
+}
+
+/*
+ * A TAP takes one reader at a time. A child that another thread forked while it was open here would
+ * keep its VMM out, so it is opened by a thread that shares no descriptors.
+ */
+int link_make_tap(const char *name, uid_t owner, struct error *err)
+{
+    struct tap_order order = {name, owner, err};
+    pthread_t thread;
+
+    if (!thread_start(&thread, "tap", make_tap_apart, &order))
+        return error_set(err, HUTCH_ERR_NO_CAPACITY, "cannot start a thread");
+    pthread_join(thread, NULL);
+    return order.result;
 }
 
 int link_open_tap(const char *name, unsigned ifindex, struct error *err)

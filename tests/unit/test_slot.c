@@ -7,6 +7,7 @@
 
 #include "base/fs.h"
 #include "base/privilege.h"
+#include "base/thread.h"
 #include "net/link.h"
 #include "net/namespace.h"
 
@@ -14,7 +15,9 @@
 #include <linux/if_tun.h>
 #include <poll.h>
 #include <sched.h>
+#include <stdatomic.h>
 #include <sys/ioctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #define DEADLINE_MS 20000
@@ -518,6 +521,40 @@ static void a_tap_that_was_left_behind_gives_way(void **state)
     plug_in(slot);
 }
 
+/* Each child holds what it has inherited for a while, as one on its way to exec does. */
+static void *fork_until_told(void *enough)
+{
+    unsigned unreaped = 0;
+
+    while (!atomic_load((atomic_bool *)enough)) {
+        if (syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0) == 0)
+            syscall(SYS_exit, usleep(50000));
+        if (++unreaped > 50 && wait(NULL) > 0)
+            unreaped--;
+    }
+    while (unreaped-- > 0)
+        wait(NULL);
+    return NULL;
+}
+
+static void a_child_that_is_forked_meanwhile_does_not_keep_a_new_tap_busy(void **state)
+{
+    atomic_bool enough = false;
+    pthread_t forker;
+    int fd = 0;
+
+    rig_start((struct ranges){0});
+    require(thread_start(&forker, "forker", fork_until_told, &enough));
+    for (int i = 0; i < 40 && fd >= 0; i++) {
+        (void)slot_destroy(slot, &failure);
+        fd = slot_create(slot, 0, &failure) ?: slot_open_tap(slot, &failure);
+        close(fd);
+    }
+    atomic_store(&enough, true);
+    pthread_join(forker, NULL);
+    assert_ok(fd);
+}
+
 #define slot_test(test) cmocka_unit_test_setup_teardown(test, rig_setup, teardown)
 
 int slot_tests(void)
@@ -537,6 +574,7 @@ int slot_tests(void)
         slot_test(the_hosts_own_namespace_is_never_taken_over),
         slot_test(nothing_is_forwarded_and_no_cookie_stands_for_a_syn),
         slot_test(a_tap_that_was_left_behind_gives_way),
+        slot_test(a_child_that_is_forked_meanwhile_does_not_keep_a_new_tap_busy),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
