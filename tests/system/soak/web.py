@@ -84,7 +84,10 @@ def set_grant(user, box):
 
 def set_secret(user, box):
     """A reply shows only the length of a value, and a listing only its expiry."""
-    length = user.chance.choice([None, *range(20, 26)]) if None not in user.secret else 26
+    store_secret(user, 26 if None in user.secret else user.chance.choice([None, *range(20, 26)]))
+
+
+def store_secret(user, length):
     user.secret.add(length)
     user.killer.tempt("daemon", within_s=0.05)
     if length:
@@ -134,4 +137,7 @@ def use_secret(user, box):
     elif length:
         reach(user, box, get_key, HOST, "/app/", (200, "*" * length))
     else:
+        # A grant that has never met its secret knows of no host to refuse.
+        store_secret(user, 26)
+        store_secret(user, None)
         reach(user, box, get_key, HOST, f"/app/{NEVER}", FORBIDDEN)
