@@ -5,6 +5,7 @@
 #include "base/paths.h"
 #include "daemon/server.h"
 #include "rpc/value.h"
+#include "sandbox/pool_set.h"
 
 /* A pool.set that waits for a worker to find its image. They go one by one, to stay in order. */
 struct pool_request {

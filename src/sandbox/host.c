@@ -6,6 +6,7 @@
 #include "base/spawn.h"
 #include "base/text.h"
 #include "sandbox/ending.h"
+#include "sandbox/pool_set.h"
 #include "sandbox/probe.h"
 #include "sandbox/recover.h"
 #include "sandbox/usage.h"

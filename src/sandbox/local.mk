@@ -17,6 +17,7 @@ libsandbox_a_SOURCES = \
 	src/sandbox/network.c src/sandbox/network.h \
 	src/sandbox/pause.c src/sandbox/pause.h \
 	src/sandbox/pool.c src/sandbox/pool.h \
+	src/sandbox/pool_set.c src/sandbox/pool_set.h \
 	src/sandbox/postmortem.c src/sandbox/postmortem.h \
 	src/sandbox/probe.c src/sandbox/probe.h \
 	src/sandbox/recover.c src/sandbox/recover.h \

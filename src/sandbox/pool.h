@@ -12,7 +12,6 @@
 #include "sandbox/template.h"
 #include "store/store.h"
 
-#define POOLS_MAX 64
 #define POOL_FAILURES_MAX 3
 
 struct pool {
@@ -40,12 +39,6 @@ struct pools {
 
 void pools_init(struct pools *pools, struct host *host);
 
-/* Sets up the pool from the settings, and then those that callers have set. Blocks. */
-int pools_load(struct pools *pools, struct error *err);
-
-/* Makes the pool from the settings what they now say, even if a caller had set it. */
-void pools_reconfigure(struct pools *pools);
-
 /* Destroys them all. pools_idle() says when that is done. */
 void pools_stop(struct pools *pools);
 bool pools_idle(const struct pools *pools);
@@ -56,9 +49,13 @@ void pools_review(struct pools *pools);
 /* Replaces every spare, since what they were made from is out of date. */
 void pools_renew(struct pools *pools);
 
-/* Sets a pool's size, and stores that. `info` lasts as long as `params`, until the loop runs. */
-int pools_set(struct pools *pools, const char *caller, const struct hutch_pool_set_params *params,
-              struct hutch_pool *info, struct error *err);
+/* The tenant's own, or else if `stock` is set another's that has the stock image of that name. */
+struct pool *pools_find(struct pools *pools, const char *tenant, const char *image,
+                        struct vmm_size size, bool stock);
+struct pool *pools_find_from(struct pools *pools, const struct snapshot *snapshot);
+
+/* A size of 0 frees the pool. */
+void pool_resize(struct pool *pool, uint32_t size);
 
 /* Removes the pool of a snapshot that is being deleted, if it has one. */
 void pools_forget(struct pools *pools, const struct snapshot *snapshot);
