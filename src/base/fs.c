@@ -185,8 +185,13 @@ int fs_each(const char *path, int (*visit)(void *arg, const char *name, struct e
     return result;
 }
 
-int fs_each_extent(int fd, int (*visit)(void *arg, off_t offset, size_t size, struct error *err),
-                   void *arg, struct error *err)
+/*
+ * Calls `visit` with the offset and size of each stretch of the file that is not a hole, until it
+ * fails.
+ */
+static int each_extent(int fd,
+                       int (*visit)(void *arg, off_t offset, size_t size, struct error *err),
+                       void *arg, struct error *err)
 {
     for (off_t start, end = 0;;) {
         start = lseek(fd, end, SEEK_DATA);
@@ -250,8 +255,8 @@ int fs_clone_within(const char *from, const char *to, mode_t mode, uint64_t limi
     cloned = ioctl(target, FICLONE, source) == 0;
     if (ftruncate(target, status.st_size) < 0)
         return error_sys(err, "cannot size %s", to);
-    if (!cloned && fs_each_extent(source, copy_extent,
-                                  &(struct copy){source, target, status.st_size}, err) < 0)
+    if (!cloned &&
+        each_extent(source, copy_extent, &(struct copy){source, target, status.st_size}, err) < 0)
         return error_wrap(err, "cannot copy %s", from);
     return 0;
 }

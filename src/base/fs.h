@@ -43,13 +43,6 @@ int fs_remove(const char *path, struct error *err);
 int fs_each(const char *path, int (*visit)(void *arg, const char *name, struct error *err),
             void *arg, struct error *err);
 
-/*
- * Calls `visit` with the offset and size of each stretch of the file that is not a hole, until it
- * fails.
- */
-int fs_each_extent(int fd, int (*visit)(void *arg, off_t offset, size_t size, struct error *err),
-                   void *arg, struct error *err);
-
 /* Copies a regular file to a new inode: a reflink where possible, otherwise a sparse copy. */
 int fs_clone(const char *from, const char *to, mode_t mode, struct error *err);
 

@@ -30,7 +30,8 @@ static json_t *rounded(double value, const char *unit)
     return json_sprintf("%.*f%s", size < 9.995 ? 2 : size < 99.95 ? 1 : 0, value, unit);
 }
 
-json_t *sheet_duration(double us)
+/* With three figures and a unit. */
+static json_t *sheet_duration(double us)
 {
     return us < 999.5     ? rounded(us, "us")
            : us < 999.5e3 ? rounded(us / 1e3, "ms")

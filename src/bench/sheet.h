@@ -24,6 +24,3 @@ json_t *sheet_verdict(const json_t *report);
 /* A member of an object, or else "" or 0. */
 const char *sheet_text(const json_t *object, const char *key);
 double sheet_number(const json_t *object, const char *key);
-
-/* With three figures and a unit. */
-json_t *sheet_duration(double us);

@@ -118,7 +118,8 @@ uint64_t call_due_us(const struct rpc_call *call)
     return host_due_us(host_of(call), ahead);
 }
 
-void client_close(struct client *client)
+/* Sends what it can without waiting, cancels the client's calls, and frees it. */
+static void client_close(struct client *client)
 {
     struct sandbox *sandbox;
     struct error why;

@@ -13,6 +13,3 @@ void client_dismiss(struct client *client, enum hutch_code code, const char *why
 int client_settle(struct client *client, const char *tenant, struct error *err);
 
 void client_stop_reading(struct client *client);
-
-/* Sends what it can without waiting, cancels the client's calls, and frees it. */
-void client_close(struct client *client);

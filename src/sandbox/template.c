@@ -14,6 +14,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#define TEMPLATE_KEY_SIZE 34
 /* Checksums cannot show that a template never worked. */
 #define FAILED_RESTORES_MAX 3
 
@@ -306,8 +307,8 @@ static void prepare(struct template_entry *entry)
 
 /* Use. */
 
-void template_key(const struct templates *templates, const struct image *image,
-                  struct vmm_size size, char key[TEMPLATE_KEY_SIZE])
+static void template_key(const struct templates *templates, const struct image *image,
+                         struct vmm_size size, char key[TEMPLATE_KEY_SIZE])
 {
     auto_free char *facts =
         mem_printf("%s %u %u %u %s", image_essence(image), size.cpus, size.memory_mib,

@@ -14,8 +14,6 @@
 #include "image/image.h"
 #include "vmm/vmm.h"
 
-#define TEMPLATE_KEY_SIZE 34
-
 struct templates {
     struct host *host;
     char *folder;
@@ -57,9 +55,6 @@ int templates_load(struct templates *templates, struct error *err);
 
 bool templates_idle(const struct templates *templates);
 void templates_fini(struct templates *templates);
-
-void template_key(const struct templates *templates, const struct image *image,
-                  struct vmm_size size, char key[TEMPLATE_KEY_SIZE]);
 
 /* Ends the op's step when the template is ready, or could not be built. */
 void template_acquire(struct templates *templates, struct template_use *use,

@@ -6,7 +6,7 @@ import struct
 from .guest import ADDRESS
 
 MAC = bytes.fromhex("026875746368")
-IPV4, ARP, VLAN, QINQ, IPV6 = 0x0800, 0x0806, 0x8100, 0x88A8, 0x86DD
+IPV4, VLAN, QINQ, IPV6 = 0x0800, 0x8100, 0x88A8, 0x86DD
 MORE_FRAGMENTS = 0x2000
 
 
