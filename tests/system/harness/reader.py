@@ -33,7 +33,9 @@ rm -f /etc/hutch/hutchd.conf
 mount --bind "$1/state" /var/lib/hutch
 ln -s "$1/socket" /run/hutch/hutch.sock
 mount --bind "$1" "$1"
-mount -o remount,bind,ro /
+for folder in / /home /opt /usr /var; do
+    ! mountpoint -q $folder || mount -o remount,bind,ro $folder
+done
 echo ready
 read -r _
 """
