@@ -16,7 +16,7 @@ struct account {
     bool has_key;
 
     struct list trunks, watchers;
-    unsigned errand_count, watcher_count;
+    unsigned errand_count, port_errand_count, watcher_count;
     size_t weight; /* what its errands hold of requests and of listings */
     struct list node;
 };

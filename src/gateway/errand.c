@@ -21,6 +21,7 @@ static void on_review(struct ev_loop *loop, ev_async *watcher, int events)
         errand->on_free(errand);
     if (errand->account) {
         errand->account->errand_count--;
+        errand->account->port_errand_count -= errand->port != 0;
         errand->account->weight -= errand->weight;
     }
     trunk_leave(&errand->trunk);
@@ -261,12 +262,16 @@ static bool check_codec(struct errand *errand)
 void errand_admit(struct errand *errand, struct account *account)
 {
     enum dialect dialect = errand->route->dialect;
-    /* Anyone may be able to reach a port, and must not crowd the tenant itself out. */
-    unsigned share = errand->gateway->server.clients_max / (errand->port ? 4 : 2);
+    unsigned share = errand->gateway->server.clients_max / 2;
 
     errand->account = account;
-    if (++account->errand_count > share) {
+    account->errand_count++;
+    account->port_errand_count += errand->port != 0;
+    if (account->errand_count > share) {
         errand_refuse(errand, FAULT_BUSY, "the tenant has too many requests under way");
+    } else if (errand->port && account->port_errand_count > share / 2) {
+        /* Anyone may be able to reach a port, and must not crowd the tenant itself out. */
+        errand_refuse(errand, FAULT_BUSY, "the tenant's ports have too many requests under way");
     } else if (!check_codec(errand)) {
         return;
     } else if (dialect == DIALECT_BYTES || dialect == DIALECT_FEED) {

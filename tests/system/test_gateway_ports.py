@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import http.client
 import json
+from contextlib import contextmanager
 
 import pytest
 import websockets
@@ -134,3 +135,22 @@ def test_head_of_a_guests_response(gateway, limit):
     for size, status in [(limit, 204), (limit + 1, 502)]:
         raw = b"HTTP/1.1 204 OK\r\nA: ".ljust(size - 4, b"a") + b"\r\n\r\n"
         assert gateway.ask("POST", "/raw", raw, host).status == status
+
+
+def test_ports_have_their_own_share_of_connections(gateway):
+    _, host = serve(gateway)
+    gateway.stop()
+    gateway.start("--domain=sandbox.example.com", "--clients=6", "--request-timeout=1h")
+
+    @contextmanager
+    def under_way(head):
+        with gateway.dial() as peer:
+            peer.sendall(f"{head}\r\nContent-Length: 1\r\nExpect: 100-continue\r\n\r\n".encode())
+            assert peer.recv(100).startswith(b"HTTP/1.1 100")
+            yield
+
+    with under_way(f"GET /snapshots HTTP/1.1\r\nX-API-Key: {gateway.keys['acme']}"):
+        with under_way(f"PUT / HTTP/1.1\r\nHost: {host['Host']}"):
+            assert gateway.ask("GET", "/", None, host).status == 429
+            assert gateway.api("GET", "/snapshots").status == 200
+        wait_until(lambda: gateway.ask("GET", "/", None, host).status == 202, "the share to return")
