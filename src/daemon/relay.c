@@ -62,14 +62,14 @@ static void finish(struct relay *relay, const struct error *err, const void *res
     free(relay);
 }
 
-/* Callers act on the other codes as news of the sandbox or the connection, which is ours to give.
- */
+/* The others are news of the sandbox, the connection or the host, which is ours to give. */
 static bool guest_may_say(enum hutch_code code)
 {
     return code != HUTCH_ERR_SANDBOX_NOT_FOUND && code != HUTCH_ERR_SANDBOX_FAILED &&
            code != HUTCH_ERR_DESTROYED && code != HUTCH_ERR_SUSPENDED &&
            code != HUTCH_ERR_UNAVAILABLE && code != HUTCH_ERR_PROTOCOL &&
-           code != HUTCH_ERR_INVALID_FRAME;
+           code != HUTCH_ERR_INVALID_FRAME && code != HUTCH_ERR_DRAINING &&
+           code != HUTCH_ERR_QUOTA_EXCEEDED && code != HUTCH_ERR_NO_CAPACITY;
 }
 
 const struct error *relay_vet(const struct rpc_peer *guest, const struct error *err,

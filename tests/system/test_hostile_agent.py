@@ -226,6 +226,16 @@ def test_tiny_pieces_do_not_swell_on_their_way_to_a_slow_client(scene, stride):
     scene.check_the_rest_goes_on()
 
 
+def test_an_agent_cannot_speak_for_the_daemon(scene):
+    reserved = ("destroyed", "suspended", "draining", "quota_exceeded", "no_capacity")
+    for said, heard in [("busy", "busy"), *((code, "internal") for code in reserved)]:
+        request = scene.box.send("file.stat", path="/")
+        error = {"code": said, "message": "no", "retryable": False}
+        scene.agent.say(1, scene.agent.expect("file.stat")[0], error, None)
+        assert scene.client.wait_error(request).code == heard
+    scene.check_the_rest_goes_on()
+
+
 def test_an_agent_that_reads_nothing_makes_its_callers_busy(scene):
     requests = [scene.box.send("file.write", path="/f", data=bytes(3 * MIB)) for _ in range(12)]
     assert scene.client.wait_error(requests.pop()).code == "busy"
