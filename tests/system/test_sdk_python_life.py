@@ -198,6 +198,26 @@ def test_what_happens_while_the_daemon_is_away(new_daemon):
             box.run("true")
 
 
+def test_a_timeout_holds_while_another_thread_redials(new_daemon):
+    daemon = new_daemon().start(KEEP)
+    with (
+        hutch.Client(daemon.socket, reconnect=PATIENCE) as client,
+        hutch.Sandbox(ephemeral=False, client=client) as box,
+        ThreadPoolExecutor() as threads,
+    ):
+        sleeper = box.stream(["sleep", "999"])
+        sleeper.info()
+        daemon.stop(signal.SIGKILL)
+        with pytest.raises(hutch.Timeout):
+            sleeper.read(timeout=0.1)
+        patient = threads.submit(client.api.daemon_info)
+        for _ in range(3):
+            with pytest.raises(hutch.Timeout):
+                sleeper.read(timeout=0.1)
+        daemon.start()
+        assert patient.result().protocol
+
+
 def test_a_daemon_that_is_silent_or_stays_away(new_daemon):
     daemon = new_daemon().start()
     with hutch.Client(daemon.socket, reconnect=0.1) as client:

@@ -93,18 +93,19 @@ class AsyncClient(Opener):
         if last and last.pid == os.getpid() and last.alive():
             return last
         deadline = deadline_in(self.reconnect if last else 0)
-        async with self._dialing:
-            while self._current is last and not self._closed:
-                if last and self.address.startswith(INHERITED):
-                    raise Unavailable(f"{self.address} is lost, and only its giver has another")
-                try:
-                    self._current = await self._dial()
-                except Unavailable:
-                    if not time_left(deadline):
-                        raise
-                    if until is not None and not time_left(until):
-                        raise Timeout("gave up waiting for hutchd to come back") from None
-                    await sleep(REDIAL_EVERY_S)
+        while self._current is last and not self._closed:
+            if last and self.address.startswith(INHERITED):
+                raise Unavailable(f"{self.address} is lost, and only its giver has another")
+            try:
+                async with self._dialing:  # for one attempt, as each caller has its own deadline
+                    if self._current is last:
+                        self._current = await self._dial()
+            except Unavailable:
+                if not time_left(deadline):
+                    raise
+                if until is not None and not time_left(until):
+                    raise Timeout("gave up waiting for hutchd to come back") from None
+                await sleep(REDIAL_EVERY_S)
         if self._closed:
             await self.close()
             raise InvalidState("the client is closed")
